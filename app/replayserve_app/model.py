@@ -6,17 +6,16 @@ holds the final observation and whatever else the file keeps past the last step,
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from math import prod
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from replayserve import images
+from replayserve._arrays.columns import Column as Column
+from replayserve._arrays.columns import is_observation as is_observation
+from replayserve._arrays.columns import parse_columns
+from replayserve.frame import Array as Array
 
 from .stopping import check_wanted
-
-Array = NDArray[Any]
 
 # Data moves in pieces of about this size, which is what bounds the memory of imports and exports.
 PIECE_BYTES = 16 << 20
@@ -44,44 +43,6 @@ EPISODE = np.dtype(
         ("has_last_action", "?"),
     ]
 )
-
-
-@dataclass(frozen=True)
-class Column:
-    """The dtype and shape of one row."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    @classmethod
-    def of(cls, rows: Array) -> "Column":
-        return cls(rows.dtype, rows.shape[1:])
-
-    @property
-    def width(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.width * self.dtype.itemsize
-
-    @property
-    def is_image(self) -> bool:
-        return images.is_image(self.dtype.name, self.shape)
-
-    @property
-    def channels_last(self) -> bool:
-        return self.is_image and images.channels_last(self.shape)
-
-    def describe(self) -> dict[str, Any]:
-        return {"dtype": self.dtype.name, "shape": list(self.shape)}
-
-    def __str__(self) -> str:
-        return f"{self.dtype.name}{list(self.shape)}"
-
-
-def is_observation(name: str) -> bool:
-    return name == "observations" or name.startswith("observations/")
 
 
 def rows_per_piece(columns: Iterable[Column]) -> int:
@@ -117,11 +78,8 @@ class Header:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Header":
-        described = content["columns"].items()
-        columns = {
-            name: Column(np.dtype(column["dtype"]), tuple(column["shape"])) for name, column in described
-        }
-        return cls(columns=columns, **{key: value for key, value in content.items() if key != "columns"})
+        values: dict[str, Any] = content | {"columns": parse_columns(content["columns"])}
+        return cls(**values)
 
 
 @dataclass
@@ -163,7 +121,7 @@ class Recording:
     warnings: Warnings = field(default_factory=Warnings)
 
 
-class Source(Protocol):
+class StoredEpisodes(Protocol):
     """Stored episodes as writers see them, with any view already applied."""
 
     @property
@@ -188,7 +146,7 @@ def step_ranges(lengths: Array, size: int) -> Iterator[tuple[Array, Array]]:
         yield episodes, positions - (stops[episodes] - lengths[episodes])
 
 
-def pieces_of(source: Source) -> Iterator[Piece]:
+def pieces_of(source: StoredEpisodes) -> Iterator[Piece]:
     """Everything in `source`, in bounded memory."""
     columns, records = source.header.columns, source.episodes
     lengths = records["length"]

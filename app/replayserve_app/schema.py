@@ -4,21 +4,30 @@ A *flaw* is a phrase that follows a column's name. Callers decide whether it is 
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from replayserve.nesting import members_by_branch
+from replayserve import frame
+from replayserve._arrays.nesting import members_by_branch
+from replayserve.errors import InvalidRequest, TooLarge
 
-from .errors import InvalidRequest
 from .model import Array, Column, Header, is_observation
 
 MAIN_NAMES = ("observations", "actions", "rewards", "terminals")
 MAX_ROW_BYTES = 256 << 20
 
 _MAX_NAME_LENGTH = 256
+_JUMP_TOLERANCE = 1e-6
 _FLAG = Column(np.dtype(bool), ())
 _REWARDS = Column(np.dtype("<f4"), ()), Column(np.dtype("<f8"), ())
+
+
+class ColumnLimits(Protocol):
+    """The server's settings that bound what a client may send."""
+
+    max_columns: int
+    max_nesting: int
 
 
 def name_flaw(name: str) -> str | None:
@@ -127,6 +136,20 @@ def successor_flaw(rows: Array, dtype: np.dtype[Any]) -> str | None:
     return None if survives else f"has values that the observations' {dtype.name} cannot hold"
 
 
+def differing_rows(successors: Array, observations: Array, excused: Array) -> Array:
+    """Where the observations jump. `excused` is a mask of rows not to look at."""
+    unequal = successors != observations
+    unequal[excused] = False
+    if not np.count_nonzero(unequal):
+        return np.empty(0, np.intp)
+    rows = np.flatnonzero(unequal.reshape(len(unequal), -1).any(axis=1))
+    if "f" not in (successors.dtype.kind, observations.dtype.kind):
+        return rows
+    pair = successors[rows].astype(np.float64), observations[rows].astype(np.float64)
+    close = np.isclose(*pair, rtol=_JUMP_TOLERANCE, atol=_JUMP_TOLERANCE, equal_nan=True)
+    return rows[~close.reshape(len(rows), -1).all(axis=1)]
+
+
 def check_stored_header(header: Header) -> None:
     """Raise ValueError unless a header from the disk has all that kernels and routes rely on."""
     columns = header.columns
@@ -147,3 +170,32 @@ def check_stored_header(header: Header) -> None:
     tuples = members_by_branch(columns).keys() & header.tuples
     if len(numbered_branches(tuples, columns)) != len(tuples):
         raise ValueError("a tuple's members are not 0, 1, ...")
+
+
+def check_names(names: Collection[str], limits: ColumnLimits) -> None:
+    """Of the columns that a client sends."""
+    if len(names) > limits.max_columns:
+        raise TooLarge(
+            f"there are {len(names):,} arrays, and the server's max_columns is {limits.max_columns:,}; "
+            "join some of them"
+        )
+    for name in names:
+        if name.count("/") >= limits.max_nesting:
+            raise InvalidRequest(
+                f"{name!r:.200} is nested deeper than the server's max_nesting, {limits.max_nesting}"
+            )
+
+
+def decode_frame(
+    body: Any, limits: ColumnLimits, most_header_bytes: int = frame.MAX_HEADER_BYTES
+) -> tuple[frame.Frame, list[str]]:
+    """A client's frame, and its tuple branches."""
+    decoded = frame.decode(body, most_header_bytes)
+    check_names(decoded.arrays, limits)
+    tuples = decoded.meta.get("tuples", [])
+    if not isinstance(tuples, list) or not all(isinstance(branch, str) for branch in tuples):
+        raise InvalidRequest(f"meta.tuples is {tuples!r:.100}; it must be a list of names")
+    for branch in set(tuples).difference(numbered_branches(tuples, decoded.arrays) if tuples else ()):
+        raise InvalidRequest(f"meta.tuples names {branch!r:.100}, whose members are not 0, 1, ...")
+    own = (branch.removeprefix("extras/") for branch in tuples if not branch.startswith("next_"))
+    return decoded, list(dict.fromkeys(own))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
-from .errors import Abandoned
+from .refusals import Abandoned
 
 Result = TypeVar("Result")
 

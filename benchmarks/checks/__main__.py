@@ -9,7 +9,7 @@ from benchmarks import report
 from benchmarks.roster import REPOSITORY
 
 USUAL = ("calls", "trainers", "sampling", "buffers", "imports", "large_file", "slow_link")
-ON_REQUEST = ("soak", "gpu", "earlier")
+ON_REQUEST = ("soak", "gpu", "earlier", "tuning")
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from benchmarks.checks.measuring import Figure, PeakMemory, interleaved, rate, s
 from benchmarks.workloads import vector_columns, write_d4rl
 from tests.harness import Server
 
+from replayserve_app.datasets.imports import Imports
 from replayserve_app.formats import ReaderOptions
-from replayserve_app.store.imports import Imports
 
 
 def _plain_copy(path: Path, folder: Path) -> None:

@@ -1,5 +1,9 @@
 """Reinforcement-learning datasets and replay buffers, as minibatches over HTTP."""
 
+from ._http.updates import Updated
+from ._iterators.iterator import BatchIterator
+from ._iterators.mixing import Mix, mix
+from ._private_server import local
 from .batch import TrajectoryMiniBatch, TransitionMiniBatch
 from .buffer import Added, Buffer
 from .client import Client
@@ -24,11 +28,7 @@ from .errors import (
     Unreachable,
 )
 from .info import Info
-from .mixing import Mix, mix
-from .private_server import local
-from .stream import BatchIterator
 from .transition import Transition
-from .updates import Updated
 from .writer import Writer
 
 __all__ = [

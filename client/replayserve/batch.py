@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ._arrays.nesting import first_leaf, flatten, map_leaves, nest
 from .errors import InvalidRequest
 from .frame import Array
-from .nesting import first_leaf, flatten, map_leaves, nest
 from .transition import FIELDS, Transition
 
 if TYPE_CHECKING:
-    from .fetch import Fetcher
+    from ._sources.replies import Fetcher
 
 Batch = TypeVar("Batch", bound="MiniBatch")
 
@@ -33,7 +33,7 @@ class MiniBatch:
 
     def to(self: Batch, device: Any) -> Batch:
         """A batch of torch tensors on `device`."""
-        from . import tensors
+        from ._arrays import tensors
 
         leaves: dict[str, Any] = {}
         tuples: list[str] = []
@@ -137,7 +137,7 @@ def merge(parts: Sequence[dict[str, Any]], order: Array) -> dict[str, Any]:
     def join(*leaves: Any) -> Any:
         if all(isinstance(leaf, np.ndarray) for leaf in leaves):
             return np.concatenate(leaves).take(order, axis=0)
-        from . import tensors
+        from ._arrays import tensors
 
         return tensors.concatenate(list(leaves), order)
 

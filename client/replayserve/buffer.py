@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import frame
+from ._arrays.columns import image_shapes
+from ._arrays.steps import as_array, buffer_rows
+from ._extending import episodes_as_adds
 from ._http.pool import Interrupter
 from ._http.replies import Reply
 from ._http.requests import once, route, to_json
 from ._http.retries import Wait
 from ._http.transport import WHOLE_DATASET_SECONDS, Transport
+from ._http.updates import Updated, Updates
+from ._http.waiting import wait_in_slices
+from ._sampler import Sampler
 from .dataset import Dataset
 from .errors import InvalidRequest
-from .extending import episodes_as_adds
 from .info import Info
-from .sampler import Sampler, image_shapes
-from .steps import as_array, buffer_rows
 from .transition import Transition
-from .updates import Updated, Updates
-from .waiting import wait_in_slices
 from .writer import Writer
 
 BUFFER_KEYS = ("name", "capacity", "columns")  # a reply without these is not a buffer's info
@@ -190,7 +191,7 @@ class Buffer(Sampler):
 
     def _note(self, info: Mapping[str, Any]) -> Info:
         self._known = Info(info)
-        self._images = image_shapes(self._known)
+        self._images = image_shapes(self._known.columns)
         return self._known
 
     def _described(self) -> Info:
@@ -200,7 +201,7 @@ class Buffer(Sampler):
         return info
 
     @property
-    def _image_shapes(self) -> Mapping[str, list[int]]:
+    def _image_shapes(self) -> Mapping[str, tuple[int, ...]]:
         return self._images
 
     def _add(

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import files, frame
+from . import frame
+from ._arrays.steps import steps_frame
 from ._http.requests import once, route
 from ._http.transport import WHOLE_DATASET_SECONDS, Transport
+from ._http.uploads import upload_body
 from .buffer import BUFFER_KEYS, Buffer
 from .dataset import Dataset
 from .errors import InvalidRequest
 from .info import Info
-from .steps import steps_frame
+from .options import PathLike
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -28,7 +30,7 @@ class Client:
         token: str | None = None,
         timeout: float = 60.0,
         *,
-        verify: bool | files.PathLike = True,
+        verify: bool | PathLike = True,
         compress: bool | None = None,
     ):
         """`timeout` is how long a request is retried before it fails, in seconds.
@@ -64,13 +66,11 @@ class Client:
         )
         return Dataset(self._transport, info)
 
-    def upload(
-        self, name: str, path: files.PathLike, *, progress: bool | None = None, **options: Any
-    ) -> Dataset:
+    def upload(self, name: str, path: PathLike, *, progress: bool | None = None, **options: Any) -> Dataset:
         """Store a file or a dataset's folder. `options` are reader options, and `overwrite`."""
         path = Path(path).expanduser()
         label = path.name.encode(errors="replace").decode()
-        with files.upload_body(path, progress) as body:
+        with upload_body(path, progress) as body:
             return self._put(
                 name, body=body, content_type="application/octet-stream", query={"filename": label, **options}
             )

@@ -10,16 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from . import files, frame, recipes
+from . import _recipes, frame
+from ._arrays.columns import image_shapes
+from ._arrays.nesting import in_branch, nest
+from ._arrays.steps import steps_frame
+from ._http.downloads import download
 from ._http.replies import Reply
 from ._http.requests import once, route, to_json
 from ._http.transport import WHOLE_DATASET_SECONDS, Transport
+from ._http.uploads import upload_body
+from ._sampler import Sampler
 from .episode import Episode
 from .errors import InvalidRequest, TooLarge
 from .info import Info
-from .nesting import in_branch, nest
-from .sampler import Sampler, image_shapes
-from .steps import steps_frame
+from .options import PathLike
 from .transition import FIELDS, Transition
 
 _PAGE_BYTES = 32 << 20
@@ -44,7 +48,7 @@ class Dataset(Sampler):
     def view(self, **recipe: Any) -> "Dataset":
         """A handle that applies `recipe` to what this one shows. Nothing is copied."""
         recipe = {key: value for key, value in json.loads(to_json(recipe)).items() if value is not None}
-        recipe = recipes.combined(self.recipe, recipe)
+        recipe = _recipes.combined(self.recipe, recipe)
         return Dataset(self._transport, self._info_of(self._pin, recipe), recipe)
 
     def clip_reward(self, low: float | None = None, high: float | None = None) -> None:
@@ -52,7 +56,7 @@ class Dataset(Sampler):
         lowest, highest = -math.inf if low is None else low, math.inf if high is None else high
         if not lowest <= highest:
             raise InvalidRequest(f"low is {low} and high is {high}; give the lower bound first")
-        recipe = recipes.with_reward_clip(self.recipe, lowest, highest)
+        recipe = _recipes.with_reward_clip(self.recipe, lowest, highest)
         self._move(self._info_of(self._pin, recipe), recipe)
 
     def compute_stats(self) -> dict[str, Any]:
@@ -131,7 +135,7 @@ class Dataset(Sampler):
             return
         with (
             tempfile.TemporaryDirectory() as folder,
-            files.upload_body(other.dump(Path(folder, other.name)), None) as body,
+            upload_body(other.dump(Path(folder, other.name)), None) as body,
         ):
             self._append(body=body)
 
@@ -144,13 +148,11 @@ class Dataset(Sampler):
         return Dataset(self._transport, info)
 
     def dump(
-        self, path: files.PathLike, format: str = "d4rl", *, lossy: bool = False, progress: bool | None = None
+        self, path: PathLike, format: str = "d4rl", *, lossy: bool = False, progress: bool | None = None
     ) -> Path:
         """Write what this handle sees to a local file, or to a folder for Minari."""
         query = {**self._selector(), "format": format, "lossy": lossy}
-        return files.download(
-            self._transport, f"{self._route}/export", query, Path(path).expanduser(), progress
-        )
+        return download(self._transport, f"{self._route}/export", query, Path(path).expanduser(), progress)
 
     def __repr__(self) -> str:
         view = f", view={self.recipe!r:.200}" if self.recipe else ""
@@ -162,7 +164,7 @@ class Dataset(Sampler):
     def _move(self, info: Mapping[str, Any], recipe: Mapping[str, Any]) -> None:
         self.info, self.recipe = Info(info), dict(recipe)
         self._pin: str = self.info.get("pin", self.fingerprint)  # an older server gives none
-        self._images = image_shapes(self.info)
+        self._images = image_shapes(self.info.columns)
         self._is_sharded = "shards" in self.info
         self._columns: dict[str, Any] = {}
         self._twin: Dataset | None = None
@@ -184,7 +186,7 @@ class Dataset(Sampler):
         return self._twin
 
     def _without_subsample(self) -> "Dataset":
-        recipe = recipes.without_subsample(self.recipe)
+        recipe = _recipes.without_subsample(self.recipe)
         if recipe == self.recipe:
             return self._frozen()
         return Dataset(self._transport, self._info_of(self._pin, recipe), recipe)
@@ -196,7 +198,7 @@ class Dataset(Sampler):
         return self.info
 
     @property
-    def _image_shapes(self) -> Mapping[str, list[int]]:
+    def _image_shapes(self) -> Mapping[str, tuple[int, ...]]:
         return self._images
 
     def _info_of(self, fingerprint: str, recipe: Mapping[str, Any]) -> dict[str, Any]:
@@ -219,7 +221,7 @@ class Dataset(Sampler):
         self._move(self._info_of(info["fingerprint"], self.recipe) if self.recipe else info, self.recipe)
 
     def _neighbour(self, index: int, direction: int) -> Transition | None:
-        if recipes.without_subsample(self.recipe) != self.recipe:
+        if _recipes.without_subsample(self.recipe) != self.recipe:
             place = self.take([index], fields=["episode_ids", "timesteps"])
             first = Episode(self, int(place.episode_ids[0]))._fact("first_transition")
             return self._without_subsample()._neighbour(first + int(place.timesteps[0]), direction)

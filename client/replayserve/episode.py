@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._arrays.nesting import map_leaves, nest
 from .frame import Array
-from .nesting import map_leaves, nest
 from .transition import Transition
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from ._arrays.nesting import map_leaves
 from .errors import InvalidRequest
-from .nesting import map_leaves
 
 if TYPE_CHECKING:
-    from .sampler import Sampler
+    from ._sampler import Sampler
 
 # A batch's field, and the attribute that holds one row of it.
 FIELDS = {

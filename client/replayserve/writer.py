@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._arrays.steps import buffer_rows
 from ._http.pool import Interrupter
 from .errors import Closed, InvalidRequest
 from .frame import Array
-from .steps import buffer_rows
 
 if TYPE_CHECKING:
     from .buffer import Buffer

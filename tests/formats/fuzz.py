@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from formats.support import file_f, load, write_hdf5
-from replayserve_app.errors import BadFile, InvalidRequest, TooLarge
+from replayserve.errors import BadFile, InvalidRequest, TooLarge
 from replayserve_app.formats import write
 
 OUTCOMES = {0: "read", 1: "refused", 2: "unclean"}

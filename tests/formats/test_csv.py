@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from formats.support import load
-from replayserve_app.errors import BadFile
+from replayserve.errors import BadFile
 from replayserve_app.formats import csv_table, find_datasets, source_files
 
 HEADER = "episode,observation:0,observation:1,action:0,reward"

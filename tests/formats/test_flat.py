@@ -8,8 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 from formats.support import MemorySource, file_f, load, write_hdf5
+from replayserve.errors import InvalidRequest
 from replayserve_app import model
-from replayserve_app.errors import InvalidRequest
 from replayserve_app.formats import ReaderOptions, from_arrays, open_recording
 
 NEXT = np.float32([11, 12, 13, 21, 22, 23, 31, 32])[:, None]

@@ -8,7 +8,7 @@ import pyarrow.parquet as parquet
 import pytest
 
 from formats.support import load
-from replayserve_app.errors import BadFile
+from replayserve.errors import BadFile
 
 pytestmark = pytest.mark.usefixtures("any_piece_size")
 

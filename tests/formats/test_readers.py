@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from formats.support import load, write_hdf5
-from replayserve_app.errors import InvalidRequest
+from replayserve.errors import InvalidRequest
 from replayserve_app.formats import find_datasets, is_dataset, source_files, write
 
 pytestmark = pytest.mark.usefixtures("any_piece_size")

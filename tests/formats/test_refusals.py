@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from formats.support import file_f, load, write_hdf5
-from replayserve_app.errors import BadFile, TooLarge
+from replayserve.errors import BadFile, TooLarge
 from replayserve_app.formats import ReaderOptions, find_datasets, open_recording, write
 
 

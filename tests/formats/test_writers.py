@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from formats.support import MemorySource, file_f, load, write_hdf5
+from replayserve.errors import InvalidRequest
 from replayserve_app import model
-from replayserve_app.errors import InvalidRequest
 from replayserve_app.formats import WRITERS, file_suffix, write
 from replayserve_app.model import Column, Header, is_observation
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from harness import environment
-from replayserve_app.backends.ray.private import confine
+from replayserve_app.shards.private import confine
 from scaling.isolation import family, is_running, with_mounts
 
 ADDRESS = "127.0.0.1:6379"

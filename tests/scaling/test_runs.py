@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replayserve_app.backends.ray.capacity import check_capacity
-from replayserve_app.backends.ray.routing import route
-from replayserve_app.backends.ray.runs import balanced_cuts
-from replayserve_app.errors import InvalidRequest, TooLarge
+from replayserve.errors import InvalidRequest, TooLarge
+from replayserve_app.shards.capacity import check_capacity
+from replayserve_app.shards.partitions import balanced_cuts
+from replayserve_app.shards.routing import route
 
 
 @given(st.lists(st.integers(2, 30) | st.integers(2, 3000), min_size=1, max_size=60), st.data())

@@ -9,7 +9,7 @@ import oracle
 import replayserve
 from harness import needs_cuda
 from proxy import Proxy
-from replayserve.nesting import map_leaves
+from replayserve._arrays.nesting import map_leaves
 
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
@@ -79,7 +79,8 @@ def test_zstd_goes_only_to_those_who_ask(server, accepted, encoding):
 @pytest.mark.parametrize("shape", [(2, 5, 5), (5, 6, 3), (3, 4)])
 def test_the_way_to_a_gpu_gives_the_same_on_torchs_cpu_device(server, client, name, shape):
     pytest.importorskip("torch")
-    from replayserve import frame, tensors
+    from replayserve import frame
+    from replayserve._arrays import tensors
 
     images = np.random.default_rng(0).integers(0, 256, (20, *shape), np.uint8)
     client.create(name, images, np.zeros(20), np.zeros(20), terminals=np.arange(20) % 5 == 4)

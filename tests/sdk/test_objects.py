@@ -9,8 +9,8 @@ import oracle
 import replayserve
 from formats.support import file_f, write_hdf5
 from replayserve import TransitionMiniBatch
-from replayserve.extending import _BATCH_FIELDS, _MAIN
-from replayserve.stream import _DEFAULTS
+from replayserve._extending import _BATCH_FIELDS, _MAIN
+from replayserve._iterators.iterator import _DEFAULTS
 from replayserve_app.model import Column, Header
 from replayserve_app.sampling.fields import _transition_fields
 from replayserve_app.sampling.options import TransitionContent, TransitionRequest, WindowRequest

@@ -7,7 +7,7 @@ import pytest
 
 import oracle
 import replayserve
-from replayserve.blocks import take_block
+from replayserve._arrays.blocks import take_block
 from sdk.gateway import Exchange, Gateway, answering, encoded, head, reply
 
 STYLES = ["chunked", "close", "zstd", "zstd unsized", "two zstd", "zstd unsized chunked", "zstd close"]

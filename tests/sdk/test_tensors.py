@@ -10,7 +10,7 @@ import torch
 import oracle
 import replayserve
 from harness import needs_cuda
-from replayserve import tensors
+from replayserve._arrays import tensors
 
 DTYPES = [
     "bool",

@@ -10,7 +10,7 @@ import pytest
 
 import replayserve
 from harness import eventually
-from replayserve import updates
+from replayserve._http import updates
 from sdk.gateway import answering
 
 REFUSAL = answering(507, b'{"code": "disk_full", "detail": "no space"}')

@@ -173,9 +173,9 @@ def test_appends_that_queue_hold_no_slot_and_a_parser_is_ended_with_its_client(t
 
 
 def test_statistics_stop_with_their_client_but_not_for_another_who_waits(monkeypatch):
-    from replayserve_app.errors import Abandoned
+    from replayserve_app.datasets.cache import DerivedCache
     from replayserve_app.model import step_ranges
-    from replayserve_app.sampling.cache import DerivedCache
+    from replayserve_app.refusals import Abandoned
     from replayserve_app.stopping import run_until
 
     cache, stop, started = DerivedCache(1 << 20), threading.Event(), threading.Event()

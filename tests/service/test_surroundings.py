@@ -16,7 +16,7 @@ import pytest
 import replayserve
 from formats.support import file_f, write_hdf5
 from harness import environment, eventually
-from replayserve_app.store import files
+from replayserve_app.store import disk as files
 
 
 def stored_columns(folder):

@@ -90,8 +90,8 @@ def test_the_same_steps_under_other_splits_refuse_a_pinned_handle(client, name, 
 
 def test_torch_takes_every_column_of_appends_that_overlap():
     pytest.importorskip("torch")
-    from replayserve_app.backends.base import Gather
-    from replayserve_app.backends.torch import TorchBackend
+    from replayserve._gather.base import Gather
+    from replayserve._gather.torch_backend import TorchBackend
 
     values = np.arange(1, 10, dtype=np.float32)
     backend = TorchBackend(dict.fromkeys("ab", Column.of(values)), "cpu")
@@ -105,8 +105,8 @@ def test_torch_takes_every_column_of_appends_that_overlap():
 @pytest.mark.parametrize("is_full", [True, False])
 def test_only_a_full_gpu_passes_for_one(monkeypatch, is_full):
     torch = pytest.importorskip("torch")
-    from replayserve_app.backends.placement import LocalPlacement
-    from replayserve_app.errors import TooLarge
+    from replayserve.errors import TooLarge
+    from replayserve_app.datasets.placement import LocalPlacement
 
     def fail(*_):
         raise torch.cuda.OutOfMemoryError("out of memory") if is_full else RuntimeError("a driver fault")

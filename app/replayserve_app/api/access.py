@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from ..errors import Forbidden, Unauthorized
-from ..settings import Settings, is_loopback
+from replayserve.errors import Forbidden, Unauthorized
+
+from ..runtime.settings import Settings, is_loopback
 
 _PROBES = ("/healthz", "/readyz")
 _READING_POST = re.compile(r"/v1/(datasets|buffers)/[^/]+/(sample|windows|prev|next|unfinished|ids)")

@@ -11,8 +11,9 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import Scope
 
-from ..errors import Overloaded, TooLarge
-from ..settings import Settings
+from replayserve.errors import Overloaded, TooLarge
+
+from ..runtime.settings import Settings
 from .budget import Budget
 
 _BYTES_PER_PLANNED_ROW = 64

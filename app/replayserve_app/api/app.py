@@ -1,5 +1,6 @@
 """The routers, put together."""
 
+import logging
 from importlib.metadata import version
 from typing import Any
 
@@ -11,12 +12,16 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from . import batches, buffer_steps, buffers, datasets, health, transfers
-from .chores import Chores
-from .dashboard import add_dashboard
-from .gate import Endpoint, Gate
-from .schemas import BODY_MODELS, REFUSALS
-from .service import Service
+from ..runtime.maintenance import Maintenance
+from ..runtime.service import Service
+from .connections import Connection
+from .context import Context
+from .middleware import Endpoint, Middleware
+from .openapi import BODY_MODELS, REFUSALS
+from .routes import batches, buffer_steps, buffers, datasets, health, transfers
+from .routes.dashboard import add_dashboard
+
+logger = logging.getLogger("replayserve")
 
 _DIRECT: dict[str, Endpoint] = {
     "/v1/datasets/{name}/sample": batches.sample,
@@ -29,17 +34,28 @@ _DIRECT: dict[str, Endpoint] = {
 
 
 def create_app(service: Service) -> ASGIApp:
+    context = Context(service)
+    Connection.max_open = service.settings.max_connections
+
+    async def watch_requests() -> None:
+        context.metrics.catch_up()
+        if dropped := Connection.drop_stalled(service.settings.stall_seconds, context.admission.may_go_on):
+            context.metrics.stalled.inc(dropped)
+            logger.info("dropped %d connections that stalled", dropped)
+
     app = FastAPIOffline(
         title="replayserve",
         version=version("replayserve"),
         summary="Reinforcement-learning datasets and replay buffers, as minibatches over HTTP.",
-        lifespan=Chores(service).running,
+        lifespan=Maintenance(service, watch_requests).running,
         docs_url=None,
         redoc_url=None,
         servers=[{"url": "."}],  # wherever the document was found, also behind a path prefix
         redirect_slashes=False,
         responses=REFUSALS,
-        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError, Exception), _leave_to_gate),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, RequestValidationError, Exception), _leave_to_middleware
+        ),
         generate_unique_id_function=lambda route: route.name,
     )
     for module in (health, datasets, batches, transfers, buffers, buffer_steps):
@@ -47,7 +63,7 @@ def create_app(service: Service) -> ASGIApp:
     add_dashboard(app)
     app.add_api_route("/docs", _reference, include_in_schema=False)
     _complete_openapi(app)
-    return Gate(app, service, _DIRECT)
+    return Middleware(app, context, _DIRECT)
 
 
 async def _reference() -> Response:
@@ -62,7 +78,7 @@ async def _reference() -> Response:
     )
 
 
-async def _leave_to_gate(request: Request, error: Exception) -> Response:
+async def _leave_to_middleware(request: Request, error: Exception) -> Response:
     raise error
 
 

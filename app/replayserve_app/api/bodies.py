@@ -10,11 +10,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
 from replayserve import frame
-from replayserve.errors import FrameError
+from replayserve.errors import FrameError, InvalidRequest, Timeout, TooLarge
 
-from ..errors import InvalidRequest, Timeout, TooLarge, invalid
-from ..frames import decode_frame
-from .service import service_of
+from ..refusals import invalid
+from ..schema import decode_frame
+from .context import context_of, service_of
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -58,7 +58,7 @@ def parse_meta(model: type[Model], meta: dict[str, Any]) -> Model:
 async def read_body(request: Request, limit: str) -> bytes | bytearray:
     """`limit` is the name of the setting that bounds it. Only bytes that have arrived hold any budget."""
     declared = _check_size(request, limit, int(header(request, b"content-length") or 0))
-    budget = service_of(request).admission.running
+    budget = context_of(request).admission.running
     if declared > _SMALL_BYTES:
         budget.check(request.scope, declared)
     message = await _receive(request)
@@ -94,7 +94,7 @@ async def read_frame(request: Request) -> frame.Frame:
 
 async def save_upload(request: Request, path: Path) -> None:
     declared = _check_size(request, "max_upload_bytes", int(header(request, b"content-length") or 0))
-    scratch = service_of(request).admission.scratch
+    scratch = context_of(request).admission.scratch
     scratch.check(request.scope, declared)
     total, more = 0, True
     with path.open("wb") as file:

@@ -5,7 +5,7 @@ import time
 
 from starlette.types import Scope
 
-from ..errors import Overloaded, TooLarge
+from replayserve.errors import Overloaded, TooLarge
 
 # A request that holds over this share is large. Large ones may use at most three quarters of the budget, so
 # that small ones still get through.

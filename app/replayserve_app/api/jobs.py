@@ -13,7 +13,8 @@ from typing import TypeVar
 
 from starlette.requests import Request
 
-from ..errors import Overloaded, Problem
+from replayserve.errors import Error, Overloaded
+
 from ..stopping import run_until
 from ..store.scratch import Scratch
 from .admission import Admission, departure
@@ -86,7 +87,7 @@ class Jobs:
                     started = time.monotonic()
                     await self.count_scratch(request, scratch)
                     pause = max(_MEASURE_SECONDS, 10 * (time.monotonic() - started))
-        except Problem:
+        except Error:
             stop.set()
             await asyncio.wait([done])
             if done.exception():  # or it finished before it was told

@@ -9,34 +9,23 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from replayserve.errors import FrameError
+from replayserve.errors import Error, Overloaded, Timeout
 
-from ..errors import (
-    Abandoned,
-    InvalidRequest,
-    Overloaded,
-    Problem,
-    invalid,
-    raise_if_disk_full,
-    raise_if_out_of_descriptors,
-)
+from ..refusals import Abandoned, invalid, raise_if_disk_full, raise_if_out_of_descriptors
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
 
 
-def as_problem(error: BaseException) -> Problem | None:
+def as_problem(error: BaseException) -> Error | None:
     """None for a bug."""
-    if isinstance(error, Problem):
+    if isinstance(error, Error):
         return error
     if isinstance(error, RequestValidationError):
         return invalid(error.errors())
-    if isinstance(error, FrameError):
-        return InvalidRequest(error.detail)
     if isinstance(error, HTTPException):
-        problem = Problem(f"{error.detail}; the routes are listed at /docs")
-        problem.status, problem.code = error.status_code, HTTPStatus(error.status_code).name.lower()
-        return problem
+        code = HTTPStatus(error.status_code).name.lower()
+        return Error(f"{error.detail}; the routes are listed at /docs", error.status_code, code)
     if isinstance(error, ClientDisconnect):
         return Abandoned()
     if isinstance(error, asyncio.CancelledError):
@@ -46,21 +35,24 @@ def as_problem(error: BaseException) -> Problem | None:
     try:
         raise_if_disk_full(error)
         raise_if_out_of_descriptors(error)
-    except Problem as problem:
+    except Error as problem:
         return problem
     return None
 
 
-def problem_response(problem: Problem, request_id: str, cause: BaseException) -> Response:
+def problem_response(problem: Error, request_id: str, cause: BaseException) -> Response:
+    status = problem.status or problem.http_status
     document = {
         "type": "about:blank",
-        "title": HTTPStatus(problem.status).phrase,
-        "status": problem.status,
+        "title": HTTPStatus(status).phrase,
+        "status": status,
         "code": problem.code,
         "detail": str(problem),
         "request_id": request_id,
     }
-    headers = {"x-content-type-options": "nosniff", **_HEADERS.get(problem.status, {})}
+    if isinstance(problem, Timeout) and problem.setting:
+        document["setting"] = problem.setting
+    headers = {"x-content-type-options": "nosniff", **_HEADERS.get(status, {})}
     if isinstance(cause, HTTPException):
         headers |= cause.headers or {}
-    return Response(json.dumps(document), problem.status, headers, MEDIA_TYPE)
+    return Response(json.dumps(document), status, headers, MEDIA_TYPE)

@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from starlette.requests import Request
 
-from ..errors import Abandoned
+from ..refusals import Abandoned
 from .admission import Admission
+
+Result = TypeVar("Result")
 
 
 class Queues:
@@ -19,6 +22,17 @@ class Queues:
     def turn(self, request: Request, subject: Hashable) -> AbstractAsyncContextManager[None]:
         """Requests about one subject go one at a time, so that those that wait hold no thread or slot."""
         return self.holding(request, self._locks.setdefault(subject, asyncio.Lock()))
+
+    async def unless_abandoned(self, request: Request, done: asyncio.Future[Result]) -> Result:
+        """Wait for work in a thread. If the client leaves first, work that has not begun is dropped."""
+        try:
+            left = self._admission.start_waiting(request)
+            await asyncio.wait([done, left], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            was_unfinished = done.cancel()
+        if was_unfinished:
+            raise Abandoned
+        return done.result()
 
     @asynccontextmanager
     async def holding(self, request: Request, lock: asyncio.Lock | asyncio.Semaphore) -> AsyncIterator[None]:

@@ -1,6 +1,5 @@
 """Frames and JSON on their way out."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +12,15 @@ from starlette.types import Receive, Scope, Send
 
 from replayserve import frame
 
+from ..runtime.threads import CORES
 from .bodies import header
-from .service import Service, service_of
+from .context import context_of
 
 # Below this much work, a hop to a thread and back costs more than the work itself.
 _QUICK_BYTES, _QUICK_ROWS = 512 << 10, 8192
 # With two cores, a thread only takes turns with the event loop or the client. So while few requests are in
 # flight to be held up, the loop also does those of a few milliseconds.
-_HAS_NO_SPARE_CORE = (os.cpu_count() or 1) <= 2
+_HAS_NO_SPARE_CORE = CORES <= 2
 _IDLE_BYTES, _SCALE_WHEN_IDLE = 32 << 20, 10
 
 _WRITE_BUFFER_BYTES = 64 << 10  # what a transport holds before it makes a sender wait
@@ -52,9 +52,9 @@ class FrameReply(Response):
             await self.background()
 
 
-def is_quick(service: Service, nbytes: int, rows: int) -> bool:
+def is_quick(request: Request, nbytes: int, rows: int) -> bool:
     """Whether work of this size is better done on the event loop than in a thread."""
-    is_idle = _HAS_NO_SPARE_CORE and service.admission.running.nbytes < _IDLE_BYTES
+    is_idle = _HAS_NO_SPARE_CORE and context_of(request).admission.running.nbytes < _IDLE_BYTES
     scale = _SCALE_WHEN_IDLE if is_idle else 1
     return nbytes <= _QUICK_BYTES * scale and rows <= _QUICK_ROWS * scale
 
@@ -63,14 +63,14 @@ async def frame_reply(
     request: Request, render: Callable[[], Any], nbytes: int, *, quick: bool = False
 ) -> FrameReply:
     """`render` makes a frame of about `nbytes`, which has been admitted."""
-    service, accepted = service_of(request), header(request, b"accept-encoding")
+    context, accepted = context_of(request), header(request, b"accept-encoding")
     compress = bool(accepted and _ACCEPTS_ZSTD.search(accepted))
     if compress:
-        service.admission.running.reserve(request.scope, nbytes)
+        context.admission.running.reserve(request.scope, nbytes)
     elif quick:
         return FrameReply(render())
-    reply = await service.gather(lambda: FrameReply(render(), compress=compress))
-    await service.pacer.wait()  # threads may finish many replies in one turn
+    reply = await context.service.gather(lambda: FrameReply(render(), compress=compress))
+    await context.pacer.wait()  # threads may finish many replies in one turn
     return reply
 
 

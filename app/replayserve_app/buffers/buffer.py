@@ -9,9 +9,9 @@ import numpy as np
 import zstandard
 
 from replayserve import frame
+from replayserve.errors import AlreadyExists, InvalidRequest, TooLarge
 
-from ..backends.placement import LocalPlacement
-from ..errors import AlreadyExists, InvalidRequest, TooLarge
+from ..datasets.placement import LocalPlacement
 from ..model import Array, Header, Recording, pieces_of
 from ..sampling.table import ReturnsToGo
 from ..schema import check_stored_header

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backends.base import DeviceFull, LocalBackend
-from ..backends.placement import LocalPlacement
-from ..errors import TooLarge
+from replayserve._gather.base import DeviceFull, LocalBackend
+from replayserve.errors import TooLarge
+
+from ..datasets.placement import LocalPlacement
 from ..model import Array, Header, is_observation
 from ..sampling.spans import LENGTH
-from ..sampling.table import ReturnsToGo, Table
+from ..sampling.table import EpisodeTable, ReturnsToGo
 from . import priorities, rings
 from .drawable import Priorities
 from .options import BufferSettings
@@ -56,7 +57,7 @@ class Contents:
         self._episode_bytes = self.rings.spans[0].nbytes
         self._episode_bytes += sum(header.columns[name].row_bytes for name in self._observations)
         self._episodes_included = self._most_episodes = settings.n_streams
-        self.table = Table(
+        self.table = EpisodeTable(
             header=header,
             spans=self.rings.spans,
             first_rewards=np.zeros(capacity),
@@ -121,7 +122,7 @@ class Contents:
             self._returns[gamma] = table
         return self._returns[gamma]
 
-    def episodes(self) -> Table:
+    def episodes(self) -> EpisodeTable:
         """The live episodes alone, oldest first. Valid until the next write."""
         spans = self.rings.live_spans()
         return replace(

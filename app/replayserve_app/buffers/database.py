@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from ..errors import BadFile, NotFound
+from replayserve.errors import BadFile, NotFound
 
 FORMAT_VERSION = 2
 PAGE_BYTES = 4096

@@ -16,9 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadFile, Damaged, TooLarge, raise_if_disk_full
+from replayserve.errors import BadFile, TooLarge
+
 from ..model import PIECE_BYTES, Array
-from ..store.files import sync_path
+from ..refusals import Damaged, raise_if_disk_full
+from ..store.disk import sync_path
 from .database import PAGE_BYTES, check_structure, checked_rows, connect, migrate, with_checksum
 from .ownership import Claim, lock_path, owned_elsewhere
 from .steps import Steps

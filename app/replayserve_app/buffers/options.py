@@ -45,13 +45,13 @@ class BufferSettings(Strict):
         return self
 
 
-class Patience(Strict):
+class WaitOptions(Strict):
     timeout: float | None = Field(
         None, ge=0, le=86400, description="Seconds to wait for other clients; 60 by default."
     )
 
 
-class AddOptions(Patience):
+class AddOptions(WaitOptions):
     """The `meta` of an add."""
 
     writer: str | None = Field(None, min_length=1, max_length=128)
@@ -64,7 +64,7 @@ class AddOptions(Patience):
         return self
 
 
-class BufferDraw(Draw, Patience):
+class BufferDraw(Draw, WaitOptions):
     order: Literal["uniform"] = "uniform"
     beta: float | None = Field(None, ge=0, le=100, description="Add importance `weights`, (p / p_min)^-beta.")
     full_stacks_only: bool = Field(False, description="Draw only steps whose frame stack needs no padding.")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ..errors import OwnedElsewhere
+from replayserve.errors import OwnedElsewhere
 
 _PROGRESS = re.compile(rb"(\d{20}) (\d{20}) (\d{20}) ([0-9a-f]{8})\n")
 _PROGRESS_BYTES = 72

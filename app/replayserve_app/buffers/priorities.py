@@ -7,8 +7,9 @@ outlives the priority that caused it. Node 1 is the root, and node n has the chi
 import numpy as np
 from numba import float64, int64
 
-from ..errors import InvalidRequest
-from ..jit import kernel, prefetch, reads, writes
+from replayserve._gather.jit import kernel, prefetch, reads, writes
+from replayserve.errors import InvalidRequest
+
 from ..model import Array
 
 # Per node: the sum of masses, the least mass above 0 (or 0), and the highest priority.

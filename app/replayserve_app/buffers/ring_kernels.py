@@ -7,7 +7,8 @@ that bucket. Both hold row + 1, so that fresh zeros are an empty table.
 import numba
 from numba import boolean, float64, int64
 
-from ..jit import helper, kernel, reads, writes
+from replayserve._gather.jit import helper, kernel, reads, writes
+
 from ..model import Array
 from ..sampling.spans import (
     EPISODE_ID,

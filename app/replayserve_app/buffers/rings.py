@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InvalidRequest
+from replayserve.errors import InvalidRequest
+
 from ..model import Array
 from ..sampling.spans import EPISODE_ID, LENGTH, SPAN_FIELDS
 from . import ring_kernels

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from replayserve.errors import InvalidRequest
+
 from .. import schema
-from ..errors import InvalidRequest
 from ..model import Array, Column, Header, is_observation
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..errors import InvalidRequest
-from ..formats.cutting import differing_rows
+from replayserve.errors import InvalidRequest
+
 from ..model import Array, Header
+from ..schema import differing_rows
 from . import ring_kernels
 from .steps import LABEL, Add, Steps, record_dtypes
 

@@ -9,20 +9,19 @@ from typing import Annotated
 
 import typer
 
-import replayserve
+from replayserve.errors import Error
 
-from ..display import printable
-from ..errors import Problem
-from . import bench, files, remote, serve, verify
+from ..text import printable
+from . import bench, local, remote, serve
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
     serve.serve,
-    files.inspect,
-    files.convert,
-    verify.verify,
+    local.inspect,
+    local.convert,
+    local.verify,
     remote.ls,
     remote.upload,
     remote.download,
@@ -48,7 +47,7 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="replayserve")
-    except (Problem, replayserve.Error, OSError) as error:
+    except (Error, OSError) as error:
         sys.exit(f"error: {printable(str(error))}")
     except ModuleNotFoundError as error:
         extra = "ray" if error.name == "ray" else "server"

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from replayserve import Client, Dataset
+from replayserve.errors import NotFound
 
-from .. import display
-from ..errors import NotFound
+from ..text import format_size, format_table
 from .arguments import AsJson, Token
 
 
@@ -51,13 +51,13 @@ def bench(
             result["n_frames"],
             round(result["batches_per_second"]),
             round(result["batches_per_second"] * result["batch_size"]),
-            display.size(result["wire_bytes_per_second"]) + "/s",
+            format_size(result["wire_bytes_per_second"]) + "/s",
             f"{result['round_trip_seconds'] * 1000:.2f} ms",
         )
         for result in results
     ]
     print(
-        display.table(
+        format_table(
             [("DATASET", "BATCH", "FRAMES", "BATCHES/S", "ROWS/S", "ON THE WIRE", "ONE CALL"), *rows]
         )
     )

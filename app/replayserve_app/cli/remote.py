@@ -7,11 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from replayserve import Client
-from replayserve.files import default_name
+from replayserve.errors import AlreadyExists, InvalidRequest
 
-from .. import display
-from ..errors import AlreadyExists, InvalidRequest
-from ..pairs import parse_pairs
+from ..text import default_name, format_size, format_table, parse_pairs, printable
 from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Token, Url
 
 
@@ -25,21 +23,20 @@ def ls(url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
     tables = []
     if datasets:
         rows = [
-            (d.name, d.format, d.total_episodes, d.total_transitions, display.size(d.nbytes), d.device)
+            (d.name, d.format, d.total_episodes, d.total_transitions, format_size(d.nbytes), d.device)
             for d in datasets
         ]
         tables.append(
-            display.table([("DATASET", "FORMAT", "EPISODES", "TRANSITIONS", "SIZE", "DEVICE"), *rows])
+            format_table([("DATASET", "FORMAT", "EPISODES", "TRANSITIONS", "SIZE", "DEVICE"), *rows])
         )
     if buffers:
         rows = [
-            (b.name, b.size, b.capacity, b.n_streams, display.size(b.nbytes), b.device or "-")
-            for b in buffers
+            (b.name, b.size, b.capacity, b.n_streams, format_size(b.nbytes), b.device or "-") for b in buffers
         ]
-        tables.append(display.table([("BUFFER", "STEPS", "CAPACITY", "STREAMS", "SIZE", "DEVICE"), *rows]))
+        tables.append(format_table([("BUFFER", "STEPS", "CAPACITY", "STREAMS", "SIZE", "DEVICE"), *rows]))
     if unavailable:
         causes = [(entry.name, entry.kind, entry.state, entry.cause) for entry in unavailable]
-        tables.append(display.table([("UNAVAILABLE", "KIND", "STATE", "CAUSE"), *causes]))
+        tables.append(format_table([("UNAVAILABLE", "KIND", "STATE", "CAUSE"), *causes]))
     print("\n\n".join(tables) or f"{client.url} has no datasets or buffers")
 
 
@@ -65,7 +62,7 @@ def upload(
         f"{info.total_transitions:,} transitions"
     )
     for warning in info.warnings:
-        print(display.printable(f"warning: {warning['code']} ({warning['count']:,}): {warning['message']}"))
+        print(printable(f"warning: {warning['code']} ({warning['count']:,}): {warning['message']}"))
 
 
 def download(

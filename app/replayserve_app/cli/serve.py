@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..pairs import parse_pairs
+from ..text import parse_pairs
 from .arguments import ReaderPairs
 
 
@@ -53,8 +53,8 @@ def serve(
 ) -> None:
     """Serve datasets and replay buffers. Every setting is also a variable, REPLAYSERVE_<NAME>."""
     given = dict(locals())
-    from .. import server
-    from ..settings import Settings, load_settings
+    from ..api import server
+    from ..runtime.settings import Settings, load_settings
 
     flags = {
         name: value

@@ -6,7 +6,8 @@ import tempfile
 import zipfile
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from .files import Input, is_litter
 
 # What a file costs on disk beyond its bytes, so that a flood of empty members meets the size limit too.

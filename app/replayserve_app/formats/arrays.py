@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from ..errors import BadFile, InvalidRequest
+from replayserve.errors import BadFile, InvalidRequest
+
 from ..model import Array, Recording
 from ..schema import column_flaw, is_main
 from . import flat

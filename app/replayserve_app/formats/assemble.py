@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import BadFile, InvalidRequest
+from replayserve.errors import BadFile, InvalidRequest
+
 from ..model import Array, Column, Header, Recording, Warnings, is_observation
 from ..schema import (
     column_flaw,

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Warnings
 from .rows import Rows, is_under
 

@@ -10,7 +10,8 @@ from typing import TextIO
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array
 
 _DELIMITERS = ",;\t|"

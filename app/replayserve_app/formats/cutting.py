@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import END, Array, Column, Piece, is_observation, rows_per_piece
-from ..schema import successor_flaw
+from ..schema import differing_rows, successor_flaw
 from .checks import warn_at
 from .layout import Layout, Run
 from .pieces import last_row_as_final, merge_small
-
-JUMP_TOLERANCE = 1e-6
 
 _WARNINGS = {
     "non_finite": "Some rows have values that are NaN or infinite.",
@@ -162,17 +161,3 @@ def _non_finite_rows(rows: Array) -> Array:
     if rows.dtype.kind != "f" or (finite := np.isfinite(rows)).all():
         return np.empty(0, np.intp)
     return np.flatnonzero(~finite.reshape(len(rows), -1).all(axis=1))
-
-
-def differing_rows(successors: Array, observations: Array, excused: Array) -> Array:
-    """Where the observations jump. `excused` is a mask of rows not to look at."""
-    unequal = successors != observations
-    unequal[excused] = False
-    if not np.count_nonzero(unequal):
-        return np.empty(0, np.intp)
-    rows = np.flatnonzero(unequal.reshape(len(unequal), -1).any(axis=1))
-    if "f" not in (successors.dtype.kind, observations.dtype.kind):
-        return rows
-    pair = successors[rows].astype(np.float64), observations[rows].astype(np.float64)
-    close = np.isclose(*pair, rtol=JUMP_TOLERANCE, atol=JUMP_TOLERANCE, equal_nan=True)
-    return rows[~close.reshape(len(rows), -1).all(axis=1)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..model import Array, Source, Warnings
+from ..model import Array, StoredEpisodes, Warnings
 from . import losses
 from .attributes import nested
 from .checks import common_length, load_flags, load_scalar, reaches_limit, require, unused_option
@@ -70,12 +70,12 @@ def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
         )
 
 
-def _is_late(source: Source) -> bool:
+def _is_late(source: StoredEpisodes) -> bool:
     """Only the older alignment has final observations, and it needs one for every episode."""
     return bool(source.episodes["has_final"].all())
 
 
-def _losses(source: Source) -> list[str]:
+def _losses(source: StoredEpisodes) -> list[str]:
     return [
         *losses.nesting(source),
         *losses.extra_columns(source),
@@ -86,7 +86,7 @@ def _losses(source: Source) -> list[str]:
     ]
 
 
-def _write(source: Source, path: Path) -> list[Path]:
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     header, records, late = source.header, source.episodes, _is_late(source)
     names = observation_names(source)
     lengths = records["length"] + late

@@ -7,8 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..errors import BadFile
-from ..model import Source, Warnings
+from replayserve.errors import BadFile
+
+from ..model import StoredEpisodes, Warnings
 from ..stopping import check_wanted
 from . import losses
 from .attributes import nested
@@ -84,12 +85,12 @@ def _run(arrays: dict[str, Rows], where: str) -> Run:
     return Run.episode(columns, without(arrays, *columns, "terminated"), terminals, not terminated)
 
 
-def _is_flat_tuple(source: Source) -> bool:
+def _is_flat_tuple(source: StoredEpisodes) -> bool:
     names = observation_names(source)
     return "observations" in source.header.tuples and all(re.fullmatch(r"observations/\d+", n) for n in names)
 
 
-def _losses(source: Source) -> list[str]:
+def _losses(source: StoredEpisodes) -> list[str]:
     keeps_names = observation_names(source) == ["observations"] or _is_flat_tuple(source)
     return [
         *["the names of the nested observations (they become a tuple)"] * (not keeps_names),
@@ -102,7 +103,7 @@ def _losses(source: Source) -> list[str]:
     ]
 
 
-def _write(source: Source, path: Path) -> list[Path]:
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     records, names = source.episodes, sorted(observation_names(source), key=natural_order)
     keys = {name: f"observations_{{}}_{j}" for j, name in enumerate(names)}
     keys = {"observations": "observations_{}"} if names == ["observations"] else keys

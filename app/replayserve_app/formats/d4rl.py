@@ -12,8 +12,9 @@ import h5py
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from ..errors import BadFile
-from ..model import Column, Source, Warnings
+from replayserve.errors import BadFile
+
+from ..model import Column, StoredEpisodes, Warnings
 from . import flat
 from .attributes import nested
 from .checks import common_length, load_flags, one_per_row, require, unused_option
@@ -115,7 +116,7 @@ def _action_size(description: _Description, actions: Rows) -> int | None:
     return max([description.action_size, *(int(block.max()) + 1 for block in actions.blocks())])
 
 
-def _describe(source: Source) -> _Description:
+def _describe(source: StoredEpisodes) -> _Description:
     header, records = source.header, source.episodes
     keys = {name: name for name in header.columns if name != "terminals"}
     for name in extra_names(source):
@@ -138,7 +139,7 @@ def _describe(source: Source) -> _Description:
     )
 
 
-def _write(source: Source, path: Path) -> list[Path]:
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     columns, records, description = source.header.columns, source.episodes, _describe(source)
     lengths = records["length"]
     total = int(lengths.sum())

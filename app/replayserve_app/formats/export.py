@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from ..errors import InvalidRequest
-from ..model import Source
+from replayserve.errors import InvalidRequest
+
+from ..model import StoredEpisodes
 from ..schema import name_flaw
 from .layout import Writer
 from .registry import FORMATS
@@ -18,7 +19,7 @@ def file_suffix(format: str) -> str:
     return _writer(format).suffix
 
 
-def write(source: Source, path: Path, format: str, *, lossy: bool = False) -> list[Path]:
+def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = False) -> list[Path]:
     """Returns the top-level paths written, `path` first. A refusal comes before anything is written."""
     writer = _writer(format)
     if not len(source.episodes):

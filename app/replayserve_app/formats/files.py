@@ -8,7 +8,8 @@ from pathlib import Path
 
 import h5py
 
-from ..errors import BadFile, TooLarge
+from replayserve.errors import BadFile, TooLarge
+
 from .checks import natural_order
 from .hdf5 import audited_arrays, open_hdf5
 from .npz import npz_arrays

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..errors import InvalidRequest
+from replayserve.errors import InvalidRequest
+
 from ..model import Warnings
 from .checks import check_successors, common_length, load_flags, require, unused_option, warn_at
 from .layout import FILE_ROWS, Layout, Run, chosen_alignment

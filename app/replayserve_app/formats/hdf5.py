@@ -9,7 +9,8 @@ import h5py
 import numpy as np
 from h5py import h5d, h5l, h5o
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array
 from .rows import Read, Rows
 

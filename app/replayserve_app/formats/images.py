@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Column
 from .rows import Rows
 

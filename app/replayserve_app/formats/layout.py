@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..model import Array, Source, Warnings
+from ..model import Array, StoredEpisodes, Warnings
 from .files import Input
 from .options import ReaderOptions
 from .rows import Rows
@@ -93,9 +93,9 @@ class Layout:
 @dataclass(frozen=True)
 class Writer:
     suffix: str
-    losses: Callable[[Source], list[str]]
+    losses: Callable[[StoredEpisodes], list[str]]
     # Writes as much as the format holds, and returns the top-level paths it made.
-    write: Callable[[Source, Path], list[Path]]
+    write: Callable[[StoredEpisodes, Path], list[Path]]
 
 
 @dataclass(frozen=True)

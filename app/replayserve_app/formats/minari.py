@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Column, Warnings
 from .checks import common_length, load_flags, natural_order, require
 from .files import Input

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array
 from .checks import natural_order
 from .minari_spaces import Spaces

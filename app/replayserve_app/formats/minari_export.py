@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..model import Column, Source
+from ..model import Column, StoredEpisodes
 from ..stopping import check_wanted
 from . import losses
 from .checks import listed
@@ -20,7 +20,7 @@ _MINARI_VERSION = "0.5.4"
 _TEXT_METADATA = ("env_spec", "algorithm_name", "description", "code_permalink")
 
 
-def _losses(source: Source) -> list[str]:
+def _losses(source: StoredEpisodes) -> list[str]:
     moved = [name for name in extra_names(source) if not name.startswith("infos/")]
     return [
         *[f"the names of the columns {listed(moved)} (they move into infos)"] * bool(moved),
@@ -30,7 +30,7 @@ def _losses(source: Source) -> list[str]:
     ]
 
 
-def _keys(source: Source) -> dict[str, str]:
+def _keys(source: StoredEpisodes) -> dict[str, str]:
     """Where each column of T + 1 rows goes in an episode's group."""
     keys = {}
     for name in observation_names(source) + extra_names(source):
@@ -49,7 +49,7 @@ def _keys(source: Source) -> dict[str, str]:
     return keys
 
 
-def _write(source: Source, path: Path) -> list[Path]:
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     header, records, rows = source.header, source.episodes, rows_with_final(source)
     numbers = np.cumsum(rows > 0) - 1
     action_space = _action_space(source)
@@ -96,7 +96,7 @@ def _write(source: Source, path: Path) -> list[Path]:
     return [path]
 
 
-def _space(source: Source, name: str) -> dict[str, Any]:
+def _space(source: StoredEpisodes, name: str) -> dict[str, Any]:
     columns = source.header.columns
     if name in columns:
         return _box(columns[name])
@@ -118,7 +118,7 @@ def _box(column: Column) -> dict[str, Any]:
     return {"type": "Box", "dtype": column.dtype.name, "shape": list(column.shape), "low": low, "high": high}
 
 
-def _action_space(source: Source) -> dict[str, Any]:
+def _action_space(source: StoredEpisodes) -> dict[str, Any]:
     header, column = source.header, source.header.columns["actions"]
     ranges = [(block.min(axis=0), block.max(axis=0)) for block in values_of(source, "actions")]
     least, most = np.min([low for low, _ in ranges], axis=0), np.max([high for _, high in ranges], axis=0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
 
 _ROOTS = {"observation_space": "observations", "action_space": "actions"}
 _TUPLE_MEMBER = re.compile(r"_index_([0-9]+)")

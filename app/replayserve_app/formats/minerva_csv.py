@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Column, Warnings
 from . import image_files
 from .archives import inner_path

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InvalidRequest
-from ..model import Array, Column, Source
+from replayserve.errors import InvalidRequest
+
+from ..model import Array, Column, StoredEpisodes
 from ..stopping import check_wanted
 from . import losses
 from .images import encode_png, to_planes
@@ -20,7 +21,7 @@ from .writing import as_vectors, late_rewards, observation_names, rows_with_fina
 SHAPE_NOTE = re.compile(rb"replayserve frames((?: [0-9]{1,6}){2,3})")
 
 
-def _image_column(source: Source) -> Column | None:
+def _image_column(source: StoredEpisodes) -> Column | None:
     """The observations, if each is something that one PNG file can hold."""
     column = source.header.columns.get("observations")
     if column is None or not column.is_image:
@@ -28,7 +29,7 @@ def _image_column(source: Source) -> Column | None:
     return column if len(to_planes(np.broadcast_to(0, column.shape), column)) in (1, 3, 4) else None
 
 
-def _losses(source: Source) -> list[str]:
+def _losses(source: StoredEpisodes) -> list[str]:
     return [
         *losses.nesting(source),
         *losses.shapes(source, "actions", *([] if _image_column(source) else ["observations"])),
@@ -42,7 +43,7 @@ def _losses(source: Source) -> list[str]:
     ]
 
 
-def _write(source: Source, path: Path) -> list[Path]:
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     columns, names, image = source.header.columns, observation_names(source), _image_column(source)
     lengths, zip_path = rows_with_final(source), path.with_suffix(".zip")
     if image and zip_path == path:

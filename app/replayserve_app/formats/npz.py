@@ -11,7 +11,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array
 from .rows import Read, Rows
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
-from ..errors import BadFile, DiskFull, InvalidRequest, Problem, TooLarge
+from replayserve.errors import BadFile, DiskFull, Error, InvalidRequest, TooLarge
+
 from ..model import Piece, Recording
 from .archives import unpack
 from .assemble import assemble
@@ -80,8 +81,8 @@ def _refusals(label: str, hidden: list[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        kind: type[Problem]
-        if isinstance(error, Problem):
+        kind: type[Error]
+        if isinstance(error, Error):
             kind, message = type(error), str(error)
         elif isinstance(error, MemoryError):
             kind, message = TooLarge, "declares more data than fits in memory"

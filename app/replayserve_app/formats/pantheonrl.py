@@ -7,7 +7,8 @@ the final row has those after the last step.
 
 import numpy as np
 
-from ..errors import BadFile, InvalidRequest
+from replayserve.errors import BadFile, InvalidRequest
+
 from ..model import Array, Warnings
 from .checks import skip_column, unused_option, warn_at
 from .files import Input

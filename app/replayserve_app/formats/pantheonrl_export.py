@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ..model import Array, Source
+from ..model import Array, StoredEpisodes
 from . import losses
 from .layout import Writer
 from .writing import as_vectors, observation_names, values_of, walk
@@ -22,7 +22,7 @@ class _Plan:
     turn_columns: list[str]
 
 
-def _plan(source: Source) -> _Plan:
+def _plan(source: StoredEpisodes) -> _Plan:
     shapes = {name: column.shape for name, column in source.header.columns.items()}
     own = [*observation_names(source), "actions"]
     for other in ("partner", "ego") if own == ["observations", "actions"] else ():
@@ -37,7 +37,7 @@ def _plan(source: Source) -> _Plan:
     return _Plan("single", "partner", own, [], [])
 
 
-def _dtype(source: Source, plan: _Plan) -> np.dtype[Any]:
+def _dtype(source: StoredEpisodes, plan: _Plan) -> np.dtype[Any]:
     """One for all columns: the observations', if that keeps the values and the kind of the actions."""
     names, columns = plan.own_columns + plan.other_columns, source.header.columns
     first = columns[names[0]].dtype
@@ -47,7 +47,7 @@ def _dtype(source: Source, plan: _Plan) -> np.dtype[Any]:
     return np.result_type(*(columns[name].dtype for name in names))
 
 
-def _losses(source: Source) -> list[str]:
+def _losses(source: StoredEpisodes) -> list[str]:
     plan, records = _plan(source), source.episodes
     dtype = _dtype(source, plan)
     has_ends = len(records) > 1 or records["terminated"].any()
@@ -67,7 +67,7 @@ def _losses(source: Source) -> list[str]:
     ]
 
 
-def _write(source: Source, path: Path) -> list[Path]:
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     plan, lengths = _plan(source), source.episodes["length"]
     dtype, count = _dtype(source, plan), int(lengths.sum())
     width = sum(source.header.columns[name].width for name in plan.own_columns)
@@ -86,7 +86,7 @@ def _write(source: Source, path: Path) -> list[Path]:
     return [path]
 
 
-def _rows(source: Source, plan: _Plan, dtype: np.dtype[Any], episodes: Array, steps: Array) -> Array:
+def _rows(source: StoredEpisodes, plan: _Plan, dtype: np.dtype[Any], episodes: Array, steps: Array) -> Array:
     def joined(parts: list[Array]) -> Array:
         return np.concatenate(parts, axis=-1, dtype=dtype, casting="unsafe")
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Warnings
 from .checks import check_successors, common_length, load_flags, natural_order, require
 from .files import Input

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Column, rows_per_piece
 
 Read = Callable[[int, int], Array]  # rows start..stop-1

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Warnings
 from .checks import (
     check_successors,

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array, Warnings
 from .checks import natural_order, one_per_row
 from .files import Input, entries

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..errors import BadFile
+from replayserve.errors import BadFile
+
 from ..model import Array
 from . import timesteps
 from .checks import common_length, load_flags, one_per_row, require

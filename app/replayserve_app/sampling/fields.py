@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from replayserve.nesting import branches_of, members_by_branch
+from replayserve._arrays.nesting import branches_of, members_by_branch
+from replayserve.errors import InvalidRequest
 
-from ..errors import InvalidRequest
 from ..model import Header, is_observation
-from .options import Content, TransitionContent, WindowContent
-from .table import Table
+from .options import BatchContent, TransitionContent, WindowContent
+from .table import EpisodeTable
 
 _KEPT_SELECTIONS = 8
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
@@ -76,7 +76,7 @@ def extra_names(header: Header, reserved: Iterable[str]) -> dict[str, str]:
 
 
 def select(
-    table: Table, content: Content, *, has_returns: bool = True, has_weights: bool = False
+    table: EpisodeTable, content: BatchContent, *, has_returns: bool = True, has_weights: bool = False
 ) -> Selection:
     key = content.shape_key, has_weights
     selection = table.selections.get(key)
@@ -87,7 +87,7 @@ def select(
     return selection
 
 
-def planned_rows(table: Table, content: Content, selection: Selection, count: int) -> int:
+def planned_rows(table: EpisodeTable, content: BatchContent, selection: Selection, count: int) -> int:
     """How many rows the plan of `count` items visits: the measure of its time and memory."""
     steps = content.length if isinstance(content, WindowContent) else 1
     if isinstance(content, TransitionContent):
@@ -95,7 +95,7 @@ def planned_rows(table: Table, content: Content, selection: Selection, count: in
     return count * max(steps, selection.item_rows)
 
 
-def _select(header: Header, content: Content, has_returns: bool, has_weights: bool) -> Selection:
+def _select(header: Header, content: BatchContent, has_returns: bool, has_weights: bool) -> Selection:
     if isinstance(content, WindowContent):
         offered, defaults = _window_fields(header, content)
     else:
@@ -179,7 +179,7 @@ def _steps_sent(content: WindowContent, name: str) -> int:
     return next((lengths[branch] for branch in nearest_first if branch in lengths), content.length)
 
 
-def _column_field(header: Header, content: Content, name: str, source: str) -> Field:
+def _column_field(header: Header, content: BatchContent, name: str, source: str) -> Field:
     column = header.columns[source]
     dtype, shape = column.dtype, column.shape
     if source == "actions" and header.discrete_action:

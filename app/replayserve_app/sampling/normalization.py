@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from replayserve.nesting import nest
+from replayserve._arrays.nesting import nest
+from replayserve.errors import InvalidRequest
 
-from ..errors import InvalidRequest
 from ..model import Array, Column, is_observation
 from .recipe import Bounds, Recipe
 from .spans import PLAIN_REWARDS
 from .statistics import Summary, summarise_column
-from .table import Table, map_rewards
+from .table import EpisodeTable, map_rewards
 
 # Shift and scale, for (x + shift) * scale, in a column's shape.
 Affine = tuple[Array, Array]
@@ -28,7 +28,7 @@ class Transforms:
     numbers: dict[str, Any]  # for a view's info
 
 
-def transforms_of(recipe: Recipe, basis: Table) -> Transforms:
+def transforms_of(recipe: Recipe, basis: EpisodeTable) -> Transforms:
     """Statistics come from `basis`."""
     numbers: dict[str, Any] = {}
     reward_map = np.array([*_bounds(recipe.reward_clip), 0.0, 1.0, 1.0, 0.0])
@@ -68,7 +68,7 @@ def transforms_of(recipe: Recipe, basis: Table) -> Transforms:
     return Transforms(reward_map, scalings, numbers)
 
 
-def transformed(table: Table, transforms: Transforms) -> Table:
+def transformed(table: EpisodeTable, transforms: Transforms) -> EpisodeTable:
     columns, scalings = dict(table.header.columns), dict(table.scalings)
     for name, scaling in transforms.scalings.items():
         scalings[name] = _after(scalings.get(name), scaling)
@@ -100,7 +100,7 @@ def _after(first: Array | None, second: Array) -> Array:
     return np.stack([first[0] + shift / np.where(is_constant, np.inf, first[1]), first[1] * scale, *bounds])
 
 
-def _reward_affine(clipped: Table, recipe: Recipe) -> Affine:
+def _reward_affine(clipped: EpisodeTable, recipe: Recipe) -> Affine:
     if recipe.reward_normalize != "return_range":
         return _affine(clipped, "rewards", recipe.reward_normalize, "reward_normalize", recipe.eps, _to_unit)
     returns = clipped.returns()
@@ -115,7 +115,7 @@ def _reward_affine(clipped: Table, recipe: Recipe) -> Affine:
 
 
 def _affine(
-    basis: Table, name: str, how: Any, option: str, eps: float, min_max: Callable[[Summary], Affine]
+    basis: EpisodeTable, name: str, how: Any, option: str, eps: float, min_max: Callable[[Summary], Affine]
 ) -> Affine:
     if not isinstance(how, str):
         return _given_affine(how, name, basis.header.columns[name].shape, option)

@@ -59,7 +59,7 @@ class DatasetDraw(Draw):
     )
 
 
-class Content(Strict):
+class BatchContent(Strict):
     fields: tuple[str, ...] | None = Field(
         None,
         min_length=1,
@@ -78,7 +78,7 @@ class Content(Strict):
         return self.fields, self.float32, self.n_frames
 
 
-class TransitionContent(Content):
+class TransitionContent(BatchContent):
     n_steps: Length = Field(
         1, description="Steps per transition, cut at a terminal and at the episode's end."
     )
@@ -98,7 +98,7 @@ class TransitionContent(Content):
         return self
 
 
-class WindowContent(Content):
+class WindowContent(BatchContent):
     length: Length = Field(description="Steps per window.")
     pad_before: int = Field(0, ge=0, description="A window may start this many steps before its episode.")
     pad_after: int = Field(0, ge=0, description="A window may end this many steps after its episode.")

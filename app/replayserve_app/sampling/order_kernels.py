@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numba import boolean, int64, uint64
 
-from ..jit import helper, kernel, reads, writes
+from replayserve._gather.jit import helper, kernel, reads, writes
+
 from ..model import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -3,7 +3,8 @@
 import numpy as np
 from numba import boolean, float32, float64, int64, uint64
 
-from ..jit import helper, kernel, prefetch, reads, writes
+from replayserve._gather.jit import helper, kernel, prefetch, reads, writes
+
 from ..model import Array
 from .spans import FINAL_ROW, FLAGS, LENGTH, TRUNCATED, mapped_reward, row_of, transitions_in
 

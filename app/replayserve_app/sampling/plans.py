@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.base import Gather
+from replayserve._gather.base import Gather
+
 from ..model import Array
 from . import plan_kernels
 from .fields import Field, Selection
-from .options import Content, TransitionContent, WindowContent
-from .orders import Picks
+from .numbering import Picks
+from .options import BatchContent, TransitionContent, WindowContent
 from .spans import EPISODE_ID, FIRST_TIMESTEP, HAS_FINAL, HAS_LAST_ACTION
-from .table import ReturnsToGo, Table
+from .table import EpisodeTable, ReturnsToGo
 
 
 @dataclass(slots=True)
@@ -25,7 +26,11 @@ class Plan:
 
 
 def make_plan(
-    table: Table, picks: Picks, content: Content, selection: Selection, returns: ReturnsToGo | None
+    table: EpisodeTable,
+    picks: Picks,
+    content: BatchContent,
+    selection: Selection,
+    returns: ReturnsToGo | None,
 ) -> Plan:
     """`returns` is needed if the selection has `returns_to_go`."""
     items: _Transitions | _Windows
@@ -62,7 +67,7 @@ def make_plan(
 
 
 class _Transitions:
-    def __init__(self, table: Table, picks: Picks, content: TransitionContent):
+    def __init__(self, table: EpisodeTable, picks: Picks, content: TransitionContent):
         self._table, self._picks, self._content = table, picks, content
         rows = table.rows(picks.episodes, picks.steps)
         self._rows = {(0, 1): rows}  # by final flag and frames; nested observations share them
@@ -96,7 +101,7 @@ class _Transitions:
 
 
 class _Windows:
-    def __init__(self, table: Table, picks: Picks, content: WindowContent):
+    def __init__(self, table: EpisodeTable, picks: Picks, content: WindowContent):
         self._table, self._picks, self._content = table, picks, content
         self._rows: dict[tuple[int | None, bool, int], Array] = {}
         self._steps = np.empty((len(picks.items), content.length), np.int64)
@@ -133,13 +138,13 @@ class _Windows:
         return terminals
 
 
-def _rewards_at(table: Table, rows: Array) -> Array:
+def _rewards_at(table: EpisodeTable, rows: Array) -> Array:
     rewards = np.empty(len(rows), np.float32)
     plan_kernels.mapped_rewards(table.rewards, table.reward_map, rows, rewards)
     return rewards
 
 
-def _share_frames(plan: Plan, table: Table, selection: Selection) -> None:
+def _share_frames(plan: Plan, table: EpisodeTable, selection: Selection) -> None:
     """Replace the stacks of each image column by its distinct frames, and each stack's numbers among them."""
     stacked: dict[str, list[Field]] = {}
     for wanted in selection.fields:

@@ -6,7 +6,8 @@ row follows them. In a replay buffer they may wrap around a ring, and the final 
 
 import numpy as np
 
-from ..jit import helper
+from replayserve._gather.jit import helper
+
 from ..model import Array
 
 FIRST_ROW = 0

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from replayserve.nesting import nest
+from replayserve._arrays.nesting import nest
 
 from ..model import Array, Column, Warnings, is_observation, rows_per_piece, step_ranges
 from .spans import LENGTH
-from .table import Table
+from .table import EpisodeTable
 
 _BINS = 20
 _MOST_ACTION_BINS = 4096  # beyond this, a discrete histogram lists only the values that occur
@@ -64,14 +64,14 @@ def summarise(pieces: Iterable[Array], shape: tuple[int, ...]) -> Summary:
         )
 
 
-def column_pieces(table: Table, name: str) -> Iterator[Array]:
+def column_pieces(table: EpisodeTable, name: str) -> Iterator[Array]:
     """All steps of a column; final rows are not steps."""
     size = max(1, rows_per_piece([table.header.columns[name]]) // 4)  # they are widened to float64
     for episodes, steps in step_ranges(table.spans[:, LENGTH], size):
         yield table.read(name, episodes, steps)
 
 
-def summarise_column(table: Table, name: str) -> Summary:
+def summarise_column(table: EpisodeTable, name: str) -> Summary:
     column = table.header.columns[name]
     if column.is_image and name != "actions":
         return _summarise_images(column_pieces(table, name), column)
@@ -106,7 +106,7 @@ def _histograms(pieces: Iterable[Array], summary: Summary) -> list[Any]:
     return [[row.tolist(), bounds.tolist()] for row, bounds in zip(counts, edges, strict=True)]
 
 
-def _discrete_histogram(table: Table, action_size: int) -> list[Any]:
+def _discrete_histogram(table: EpisodeTable, action_size: int) -> list[Any]:
     """[counts, values], or a list of those if there are several columns."""
     width = table.header.columns["actions"].width
     every_action = range(action_size) if width == 1 and action_size <= _MOST_ACTION_BINS else ()
@@ -119,7 +119,7 @@ def _discrete_histogram(table: Table, action_size: int) -> list[Any]:
     return histograms[0] if width == 1 else histograms
 
 
-def compute_statistics(table: Table, action_size: int) -> dict[str, Any]:
+def compute_statistics(table: EpisodeTable, action_size: int) -> dict[str, Any]:
     header, warnings = table.header, Warnings()
 
     def described(name: str, summary: Summary) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.base import Backend, Gather
+from replayserve._gather.base import Backend, Gather
+
 from ..model import EPISODE, Array, Header, is_observation
 from . import plan_kernels
 from .spans import (
@@ -34,7 +35,7 @@ class ReturnsToGo:
         self._gamma = gamma
         self._filling = threading.Lock()
 
-    def at(self, table: "Table", episodes: Array, rows: Array) -> Array:
+    def at(self, table: "EpisodeTable", episodes: Array, rows: Array) -> Array:
         with self._filling:
             plan_kernels.fill_returns_to_go(
                 table.spans, episodes, table.rewards, table.reward_map, self._gamma, self.values
@@ -45,8 +46,8 @@ class ReturnsToGo:
 
 
 @dataclass(eq=False, kw_only=True)
-class Table:
-    """Also a `model.Source`, so anything that can be sampled can be exported and copied."""
+class EpisodeTable:
+    """Also a `model.StoredEpisodes`, so anything that can be sampled can be exported and copied."""
 
     header: Header  # with the dtypes that columns have after scaling
     spans: Array

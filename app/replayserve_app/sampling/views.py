@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.base import Backend
-from ..errors import InvalidRequest
+from replayserve._gather.base import Backend
+from replayserve.errors import InvalidRequest
+
 from ..model import Array, transition_counts
 from ..store.generation import Generation
 from ..store.manifest import Commit
 from .normalization import transformed, transforms_of
+from .numbering import Numbering, shuffled_prefix
 from .options import WindowContent
-from .orders import Numbering, shuffled_prefix
 from .recipe import Recipe, Split, Subsample
 from .spans import (
     EPISODE_ID,
@@ -28,7 +29,7 @@ from .spans import (
     TRUNCATED,
     spans_of,
 )
-from .table import Table
+from .table import EpisodeTable
 
 # All that a view's content depends on: its generation's key, its fingerprint and its recipe.
 Key = tuple[int, str, str]
@@ -40,8 +41,8 @@ class View:
     key: Key
     generation: Generation
     commit: Commit
-    table: Table
-    basis: Table  # whose statistics normalise it: `table` itself, or the train part of its split
+    table: EpisodeTable
+    basis: EpisodeTable  # whose statistics normalise it: `table` itself, or the train part of its split
     transitions: Numbering
     normalization: dict[str, Any]
     last_gather_seconds: float = math.inf
@@ -67,7 +68,7 @@ class View:
             )
         return Numbering(np.maximum(self.table.spans[:, LENGTH] - content.shortest_episode + 1, 0))
 
-    def source(self) -> Table:
+    def source(self) -> EpisodeTable:
         """What an export or a copy holds. Under `subsample`, each run of kept transitions is an episode."""
         table = self.table
         if self.transitions.kept is None:
@@ -102,7 +103,7 @@ class View:
 
 def plain_view(generation: Generation, commit: Commit, backend: Backend) -> View:
     records = generation.records[: commit.episodes]
-    table = Table(
+    table = EpisodeTable(
         header=generation.header,
         spans=spans_of(records),
         first_rewards=records["first_reward"].copy(),
@@ -161,7 +162,7 @@ def _share(fraction: float, total: int) -> int:
     return max(1, math.floor(fraction * total * (1 + 1e-15)))
 
 
-def _filter(whole: Table, recipe: Recipe) -> Array:
+def _filter(whole: EpisodeTable, recipe: Recipe) -> Array:
     chosen = np.arange(len(whole.spans))
     if recipe.episodes is not None:
         if not recipe.episodes:
@@ -191,7 +192,7 @@ def _filter(whole: Table, recipe: Recipe) -> Array:
     return chosen
 
 
-def _split(whole: Table, chosen: Array, split: Split | str | None) -> tuple[Array, Array]:
+def _split(whole: EpisodeTable, chosen: Array, split: Split | str | None) -> tuple[Array, Array]:
     """The episodes of the part, and those whose statistics normalise it."""
     if split is None:
         return chosen, chosen
@@ -216,7 +217,7 @@ def _split(whole: Table, chosen: Array, split: Split | str | None) -> tuple[Arra
     return part, train if len(train) else part
 
 
-def _restrict(whole: Table, chosen: Array) -> Table:
+def _restrict(whole: EpisodeTable, chosen: Array) -> EpisodeTable:
     if len(chosen) == len(whole.spans):
         return whole
     spans = whole.spans[chosen]

@@ -16,14 +16,16 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import AlreadyExists, BadFile, Damaged, InvalidRequest, NotFound, ReadOnly, TooLarge
+from replayserve.errors import AlreadyExists, BadFile, InvalidRequest, NotFound, ReadOnly, TooLarge
+
 from ..model import Recording
-from . import writer
-from .conform import conform
-from .files import Stamp, locked, stamp, sync_path
+from ..refusals import Damaged
+from . import writing
+from .disk import Stamp, locked, stamp, sync_path
 from .generation import Generation
 from .manifest import GENERATION_NAME, MANIFEST, Commit, Manifest
 from .scratch import Scratch
+from .writing import conform
 
 logger = logging.getLogger("replayserve")
 
@@ -166,7 +168,7 @@ class Catalog:
             fitted = conform(recording, generation.header)
             try:
                 manifest = Manifest.load(generation.folder)
-                return writer.append(generation.folder, manifest, generation.latest, fitted, key=key)
+                return writing.append(generation.folder, manifest, generation.latest, fitted, key=key)
             finally:
                 self._forget_stamp(name)
 
@@ -250,7 +252,7 @@ class Catalog:
             with suppress(OSError, BadFile), self._writing(folder.name, wait=False):
                 if generation := self._open(folder.name):
                     self._retire_other_generations(generation)
-                    writer.discard_uncommitted(folder, Manifest.load(folder), generation.latest)
+                    writing.discard_uncommitted(folder, Manifest.load(folder), generation.latest)
                 elif not (folder / MANIFEST).exists() and any(folder.iterdir()) and _is_remains(folder):
                     self.scratch.retire(folder)
         self.scratch.remove_retired()

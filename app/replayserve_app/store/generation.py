@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ..errors import FingerprintMismatch
+from replayserve.errors import FingerprintMismatch
+
 from ..model import EPISODE, Array, Column, transition_counts
-from .checksums import checksum_of, store_checksum, stored_checksums
-from .fingerprints import digest, empty_commit, extend_fingerprint
+from .hashes import checksum_of, digest, empty_commit, extend_fingerprint, store_checksum, stored_checksums
 from .manifest import EPISODES, LOG, Commit, Manifest, parse_log, reading
 from .mapping import map_columns, map_rows
 

@@ -5,7 +5,7 @@
         0.bin, 1.bin     one raw file per column, in the manifest's order, T + 1 rows per episode
         episodes.bin     EPISODE records
         commits.jsonl    one line per write
-        checksums.txt    of all the above but the columns; see `checksums`
+        checksums.txt    of all the above but the columns; see `hashes`
 
 Files in a generation only grow. Bytes beyond what the manifest commits to are an interrupted append.
 """
@@ -18,8 +18,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import BadFile, Damaged, raise_if_out_of_descriptors
+from replayserve.errors import BadFile
+
 from ..model import Header
+from ..refusals import Damaged, raise_if_out_of_descriptors
 from ..schema import check_stored_header
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .files import locked
+from .disk import locked
 from .manifest import EPISODES
 
 # These prefixes keep anything of a user's from being taken for remains.

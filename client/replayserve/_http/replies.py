@@ -89,7 +89,10 @@ def read_refusal(response: Response) -> errors.Error:
         problem = json.loads(text)
         if isinstance(problem["detail"], str):
             kind = errors.BY_CODE.get(problem["code"], errors.Error)
-            return kind(problem["detail"], response.status, problem["code"])
+            error = kind(problem["detail"], response.status, problem["code"])
+            if isinstance(error, errors.Timeout):
+                error.setting = problem.get("setting")
+            return error
     except (ValueError, KeyError, TypeError, RecursionError):
         is_problem = response.fields.get("content-type", "").startswith("application/problem+json")
         if is_problem and response.ends_at_close:

@@ -11,10 +11,10 @@ from functools import cached_property, partial
 from typing import Any, SupportsFloat
 
 from .. import errors, frame
-from ..blocks import take_block
-from ..link import Link
+from .._arrays.blocks import take_block
 from . import redirects, replies
 from .address import authorization, server_address, tls_context
+from .compression import Link
 from .messages import Chunks, Request, Response
 from .pool import Interrupter, Pool
 from .replies import Allocate, Reply

@@ -9,7 +9,7 @@ from ..buffer import Buffer
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ..frame import Array
-from ._streams import Streams
+from ._iterators import Streams
 
 __all__ = ["ReplayBuffer"]
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ..frame import Array
-from ._streams import global_seed
+from ._iterators import global_seed
 
 __all__ = ["DataLoader"]
 

@@ -10,12 +10,12 @@ from d3rlpy import dataset as native
 from d3rlpy import preprocessing
 from d3rlpy.constants import ActionSpace
 
+from .._arrays.columns import channels_last
+from .._arrays.nesting import in_branch
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ..frame import Array
-from ..images import channels_last
-from ..nesting import in_branch
-from ._streams import Streams, nth_seed
+from ._iterators import Streams, nth_seed
 
 __all__ = ["ReplayBuffer"]
 
@@ -159,7 +159,7 @@ class ReplayBuffer:
         """One array or a list of them, each at least a vector per step, and images channels first."""
         members = []
         for name in self._names:
-            rows, image = _member(nested, name), self._dataset._image_shapes.get(name, [])
+            rows, image = _member(nested, name), self._dataset._image_shapes.get(name, ())
             if channels_last(image):
                 rows = np.moveaxis(rows, -1, -3)
             elif rows.ndim == leading_axes + len(image) and len(image) in (0, 2):

@@ -12,11 +12,11 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from .._arrays.nesting import flatten, map_leaves
 from ..buffer import Buffer
 from ..client import Client
 from ..errors import AlreadyExists, InvalidRequest
-from ..nesting import flatten, map_leaves
-from ._streams import Streams
+from ._iterators import Streams
 
 __all__ = ["ReplayBuffer"]
 

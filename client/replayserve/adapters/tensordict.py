@@ -10,7 +10,7 @@ from ..batch import TransitionMiniBatch
 from ..buffer import Buffer
 from ..dataset import Dataset
 from ..errors import InvalidRequest
-from ._streams import Streams
+from ._iterators import Streams
 
 __all__ = ["FIELDS", "ReplayBuffer", "to_tensordict"]
 

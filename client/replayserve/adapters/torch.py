@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from .._arrays.nesting import first_leaf, map_leaves
+from .._sampler import Sampler
+from .._sources.replies import Fetcher
 from ..dataset import Dataset
 from ..errors import InvalidRequest
-from ..fetch import Fetcher
-from ..nesting import first_leaf, map_leaves
-from ..sampler import Sampler
+from ._iterators import nth_seed, open_stream
 from ._passes import Passes
-from ._streams import nth_seed, open_stream
 
 __all__ = ["BatchDataset", "Fields", "StepDataset", "WindowDataset", "collate"]
 

@@ -1,0 +1,137 @@
+"""What every request passes through: an id, access, readiness, errors, metrics and the log."""
+
+import itertools
+import logging
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from replayserve.errors import InvalidRequest, Overloaded, Timeout
+
+from ..refusals import InternalError
+from .access import Access
+from .bodies import read_body
+from .context import Context
+from .problems import as_problem, problem_response
+
+logger = logging.getLogger("replayserve")
+
+Endpoint = Callable[[str, Request], Awaitable[Response]]
+
+_REQUEST_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
+_NAMED_ROUTE = re.compile(r"(/v1/\w+/)([^/]+)(/\w+)")
+_METHODS = ("GET", "POST", "PUT", "DELETE", "HEAD")
+_MOST_QUERY_OPTIONS = 100  # FastAPI takes time in the square of their number
+_POLLED = ("/healthz", "/readyz", "/metrics", "/v1/datasets", "/v1/buffers")
+
+
+class Middleware:
+    def __init__(self, app: ASGIApp, context: Context, direct: Mapping[str, Endpoint]):
+        """`direct` has POST routes of `app` that are called without FastAPI, whose routing costs more
+        than they do.
+        """
+        self._app, self._context, self._direct = app, context, direct
+        self._access = Access(context.service.settings)
+        self._id_prefix, self._numbers = secrets.token_hex(4).encode(), itertools.count()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status, detail = time.perf_counter(), 0, ""
+        headers = scope["header_map"] = dict(scope["headers"])
+        scope["context"] = self._context
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
+            request_id = b"%b-%d" % (self._id_prefix, next(self._numbers))
+
+        def send_with_id(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
+            return send(message)
+
+        try:
+            await self._dispatch(scope, receive, send_with_id)
+        except BaseException as error:
+            problem = as_problem(error)
+            if problem is None:
+                logger.exception("a request failed", extra={"request": {"request_id": request_id.decode()}})
+                problem = InternalError(
+                    f"the server failed; its log has the cause under {request_id.decode()}"
+                )
+            _drop_tracebacks(problem)
+            _drop_tracebacks(error)
+            detail = str(problem)
+            if isinstance(problem, Timeout) and scope.get("is_waiting") and "has_arrived" in scope:
+                scope["wait_ran_out"] = True
+            if not status:
+                await problem_response(problem, request_id.decode(), error)(scope, receive, send_with_id)
+        finally:
+            self._context.admission.release(scope)
+        self._record(scope, request_id, status, detail, time.perf_counter() - started)
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service, headers, path = self._context.service, scope["header_map"], scope["path"]
+        # A view can be too long for a URL, so a GET may come as a POST whose body is its query.
+        is_api = path.startswith("/v1")
+        query_in_body = (
+            is_api and scope["method"] == "POST" and headers.get(b"x-http-method-override") == b"GET"
+        )
+        scope["may_write"] = self._access.check("GET" if query_in_body else scope["method"], path, headers)
+        if not service.ready and is_api:
+            raise Overloaded("the server is still loading its data; retry")
+        if "is_over_max_connections" in scope and is_api:
+            raise Overloaded(
+                f"all of the server's max_connections, {service.settings.max_connections:,}, are busy; retry"
+            )
+        if query_in_body:
+            query = await read_body(Request(scope, receive), "max_body_bytes")
+            scope.update(method="GET", query_string=bytes(query))
+        elif scope["method"] == "POST" and (named := _NAMED_ROUTE.fullmatch(path)):
+            route = f"{named[1]}{{name}}{named[3]}"
+            if endpoint := self._direct.get(route):
+                scope["direct_route"] = route
+                await (
+                    self._context.pacer.wait()
+                )  # before the gather, so that a reply is sent while still in cache
+                response = await endpoint(named[2], Request(scope, receive))
+                return await response(scope, receive, send)
+        if scope["query_string"].count(b"&") >= _MOST_QUERY_OPTIONS:
+            raise InvalidRequest(f"the query has over {_MOST_QUERY_OPTIONS} options")
+        await self._app(scope, receive, send)
+
+    def _record(self, scope: Scope, request_id: bytes, status: int, detail: str, seconds: float) -> None:
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        route = scope.get("direct_route") or getattr(scope.get("route"), "path", "other")
+        self._context.metrics.count_request(method, route, status, seconds)
+        if "batches" in scope:  # counted here, once the client has them
+            self._context.metrics.count_batches(*scope["batches"])
+        # Trainers, probes and the dashboard ask many times a second, and the SDK waits in short requests.
+        routine = status < 400 and ("direct_route" in scope or scope["path"] in _POLLED)
+        routine |= "wait_ran_out" in scope
+        level = logging.DEBUG if routine else logging.INFO
+        if logger.isEnabledFor(level):
+            fields = {
+                "request_id": request_id.decode(),
+                "method": method,
+                "path": scope["path"],
+                "status": status,
+            }
+            fields |= {"milliseconds": round(seconds * 1000, 1), "client": (scope.get("client") or [None])[0]}
+            line = f"{method} {scope['path']} {status} {fields['milliseconds']} ms {detail}"
+            logger.log(level, "%s", line.rstrip(), extra={"request": fields})
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """Their frames hold a request's arrays and mapped files, and cycles would keep those until a
+    collection.
+    """
+    while error:
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

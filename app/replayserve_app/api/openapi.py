@@ -1,0 +1,163 @@
+"""Queries, and the shapes and examples that /docs shows."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Path
+from pydantic import BaseModel, ConfigDict, Field
+
+from replayserve import frame
+from replayserve.errors import InvalidRequest
+
+from ..buffers.options import BufferSettings
+from ..sampling.recipe import Recipe
+from ..store.catalog import NAME_PATTERN
+from . import problems
+from .bodies import parse
+
+Name = Annotated[str, Path(examples=["pendulum"], json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})]
+
+# Routes read their own bodies, so FastAPI does not know these models. `app` adds them to the document.
+BODY_MODELS: list[type[BaseModel]] = []
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ViewQuery(Query):
+    fingerprint: str | None = Field(
+        None, max_length=64, description="Use the dataset as it was when it had this."
+    )
+    view: str | None = Field(
+        None, description="A view's recipe, as JSON.", examples=['{"top_fraction": 0.1}']
+    )
+
+    def recipe(self) -> Recipe | None:
+        try:
+            return parse(Recipe, self.view) if self.view else None
+        except InvalidRequest as problem:
+            raise InvalidRequest(f"view: {problem}") from None
+
+
+class ProblemDocument(BaseModel):
+    type: str
+    title: str
+    status: int
+    code: str = Field(examples=["invalid_request"])
+    detail: str = Field(examples=["batch_size is 0: Input should be greater than or equal to 1"])
+    request_id: str
+    setting: str | None = Field(None, description="In a 408: the buffer's setting that held the call back.")
+
+
+class ColumnInfo(BaseModel):
+    dtype: str = Field(examples=["float32"])
+    shape: list[int] = Field(examples=[[3]])
+
+
+class DataWarning(BaseModel):
+    code: str = Field(examples=["unfinished_episodes"])
+    count: int
+    message: str
+    rows: list[int] = Field(description="The first few places.")
+
+
+class DatasetInfo(BaseModel):
+    name: str = Field(examples=["pendulum"])
+    fingerprint: str
+    pin: str = Field(description="Send it as `fingerprint` to pin the named splits as well as the steps.")
+    format: str = Field(examples=["d4rl"])
+    alignment: str = Field(description="Where the source keeps the reward of an action.")
+    total_episodes: int
+    total_steps: int
+    total_transitions: int
+    discrete_action: bool
+    action_size: int
+    columns: dict[str, ColumnInfo]
+    tuples: list[str] = Field(description="The branches whose members form a tuple.")
+    splits: dict[str, int] = Field(description="The splits that the file names, with their episode counts.")
+    device: str = Field(examples=["cpu"])
+    shards: list[dict[str, Any]] = Field([], description="With --ray: each one's node, episodes and bytes.")
+    nbytes: int
+    read_only: bool
+    attributes: dict[str, Any] = Field(description="The file's own metadata.")
+    warnings: list[DataWarning]
+    normalization: dict[str, Any] = Field(description="A view's numbers, for (x + shift) * scale.")
+
+
+class Unavailable(BaseModel):
+    """Something that is stored in the data folder, but that this server cannot serve."""
+
+    name: str
+    state: Literal["damaged", "unreadable", "too_large", "owned_elsewhere"]
+    cause: str
+
+
+class DatasetList(BaseModel):
+    datasets: list[DatasetInfo]
+    unavailable: list[Unavailable]
+
+
+class EpisodeEntry(BaseModel):
+    index: int
+    length: int
+    return_: float | None = Field(alias="return", description="Null if it is not finite.")
+    terminated: bool
+    truncated: bool
+
+
+class EpisodeList(BaseModel):
+    total: int
+    episodes: list[EpisodeEntry]
+
+
+class BufferInfo(BufferSettings):
+    name: str
+    size: int
+    waiting: int = Field(description="Steps of episodes that have not ended, with complete_episodes_only.")
+    total_added: int
+    total_sampled: int
+    columns: dict[str, ColumnInfo]
+    tuples: list[str]
+    discrete_action: bool | None
+    action_size: int | None
+    device: str | None
+    nbytes: int
+
+
+class BufferList(BaseModel):
+    buffers: list[BufferInfo]
+    unavailable: list[Unavailable]
+
+
+BINARY_TYPES = frame.MEDIA_TYPE, "application/octet-stream"
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+FRAME: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "A frame: a msgpack map of `meta`, `arrays`, `pad` and `data`.",
+        "content": {frame.MEDIA_TYPE: _BYTES},
+    }
+}
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": meaning,
+        "content": {problems.MEDIA_TYPE: {"schema": ProblemDocument.model_json_schema()}},
+    }
+    for status, meaning in (
+        ("4XX", "Refused; `detail` names the cause."),
+        ("5XX", "Overloaded, or the disk is full."),
+    )
+}
+
+
+def body(
+    model: type[BaseModel] | None = None, *binary_types: str, **examples: dict[str, Any]
+) -> dict[str, Any]:
+    """A route's `openapi_extra`."""
+    content: dict[str, Any] = {}
+    if model:
+        BODY_MODELS.append(model)
+        content["application/json"] = {
+            "schema": {"$ref": f"#/components/schemas/{model.__name__}"},
+            "examples": {name: {"value": value} for name, value in examples.items()},
+        }
+    return {"requestBody": {"required": True, "content": content | dict.fromkeys(binary_types, _BYTES)}}

@@ -1,0 +1,112 @@
+"""What datasets there are, and their statistics and episodes."""
+
+import threading
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import Field
+
+from ...sampling import excerpts
+from ...sampling.recipe import Recipe
+from ...sampling.views import View
+from ...stopping import run_until
+from ..context import context_of, service_of
+from ..openapi import FRAME, DatasetInfo, DatasetList, EpisodeList, Name, ViewQuery
+from ..replies import FrameReply, frame_reply, json_reply
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+
+_BYTES_PER_ENTRY = 512
+
+
+class PageQuery(ViewQuery):
+    offset: int = Field(0, ge=0, le=2**62)
+    limit: int = Field(1000, ge=0, le=2**62)
+
+
+class StepsQuery(ViewQuery):
+    start: int = Field(0, ge=0, le=2**62)
+    stop: int | None = Field(None, ge=0, le=2**62)
+    fields: str | None = Field(
+        None, description="Names with commas between them.", examples=["actions,rewards"]
+    )
+
+
+async def view_of(request: Request, name: str, pin: str | None, recipe: Recipe | None) -> View:
+    """Once begun, a view is finished even if its client leaves, or no retry of a batch could succeed."""
+    service, queues = service_of(request), context_of(request).queues
+    if view := service.datasets.peek_view(name, pin, recipe):
+        return view
+    pool = service.threads.views if recipe else service.threads.lookups
+    async with queues.turn(request, ("view", name, pin, recipe and recipe.key())):
+        return await queues.unless_abandoned(request, pool.run(service.datasets.view, name, pin, recipe))
+
+
+async def queried_view(request: Request, name: str, query: ViewQuery) -> View:
+    return await view_of(request, name, query.fingerprint, query.recipe())
+
+
+@router.get("", response_model=DatasetList)
+async def list_datasets(request: Request) -> Response:
+    service = service_of(request)
+    return json_reply(await service.look_up(service.datasets.listing))
+
+
+@router.get("/{name}", response_model=DatasetInfo)
+async def get_dataset(name: Name, query: Annotated[ViewQuery, Query()], request: Request) -> Response:
+    service = service_of(request)
+    if query.view:
+        await queried_view(request, name, query)  # built where slow work belongs
+    return json_reply(await service.look_up(service.datasets.info, name, query.fingerprint, query.recipe()))
+
+
+@router.get("/{name}/stats")
+async def statistics(name: Name, query: Annotated[ViewQuery, Query()], request: Request) -> Response:
+    """`mean`, `std`, `min` and `max` of `return`, `length`, `reward`, `action` and `observation`, and
+    histograms.
+    """
+    service, queues = service_of(request), context_of(request).queues
+    view, stop = await queried_view(request, name, query), threading.Event()
+    if known := service.datasets.peek_statistics(view):
+        return json_reply(known)
+    try:
+        async with queues.turn(request, ("statistics", view.key)):
+            done = service.threads.statistics.run(run_until, stop, lambda: service.datasets.statistics(view))
+            return json_reply(await queues.unless_abandoned(request, done))
+    finally:
+        stop.set()
+
+
+@router.get("/{name}/episodes", response_model=EpisodeList)
+async def list_episodes(name: Name, query: Annotated[PageQuery, Query()], request: Request) -> Response:
+    service, view = service_of(request), await queried_view(request, name, query)
+    total = len(view.table.spans)
+    page = range(total)[query.offset : query.offset + query.limit]
+    context_of(request).admission.admit(request, len(page) * _BYTES_PER_ENTRY, len(page))
+    return await service.look_up(
+        lambda: json_reply({"total": total, "episodes": excerpts.entries(view.table, page)})
+    )
+
+
+@router.get("/{name}/episodes/{index}", response_class=Response, responses=FRAME)
+async def get_episode(
+    name: Name,
+    index: Annotated[int, Path(examples=[0])],
+    query: Annotated[StepsQuery, Query()],
+    request: Request,
+) -> FrameReply:
+    """Each column's rows in its stored dtype, and `final_observation`. `last_action` is sent on request."""
+    view = await queried_view(request, name, query)
+    return await _send(request, excerpts.Excerpt(view, index, query.start, query.stop, query.fields))
+
+
+@router.get("/{name}/steps", response_class=Response, responses=FRAME)
+async def get_steps(name: Name, query: Annotated[StepsQuery, Query()], request: Request) -> FrameReply:
+    """Each column's rows for a range of steps, counted through all episodes."""
+    view = await queried_view(request, name, query)
+    return await _send(request, excerpts.Excerpt(view, None, query.start, query.stop, query.fields))
+
+
+async def _send(request: Request, excerpt: excerpts.Excerpt) -> FrameReply:
+    context_of(request).admission.admit(request, excerpt.nbytes, len(excerpt.steps))
+    return await frame_reply(request, excerpt.render, excerpt.nbytes)

@@ -1,0 +1,214 @@
+"""Whole datasets in and out: upload, append, copy, export and delete."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+from starlette.responses import FileResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from ...datasets import transfers
+from ...formats import WRITERS, ReaderOptions
+from ...refusals import Abandoned
+from ...runtime.service import Service
+from ...sampling.recipe import Recipe, Strict
+from ..admission import departure
+from ..bodies import header, idempotency_key, is_frame, read_json, save_upload
+from ..context import context_of, service_of
+from ..openapi import BINARY_TYPES, DatasetInfo, Name, ViewQuery, body
+from ..replies import json_reply
+from .datasets import queried_view, view_of
+
+router = APIRouter(prefix="/v1/datasets", tags=["transfers"])
+
+Result = TypeVar("Result")
+
+
+class AppendQuery(ReaderOptions):
+    filename: str | None = Field(None, max_length=255, description="What messages call the file.")
+
+    def reader_options(self) -> ReaderOptions:
+        return ReaderOptions(**self.model_dump(include=set(ReaderOptions.model_fields)))
+
+
+class UploadQuery(AppendQuery):
+    overwrite: bool = False
+
+
+class ExportQuery(ViewQuery):
+    format: str = Field("d4rl", json_schema_extra={"enum": list(WRITERS)})
+    lossy: bool = Field(False, description="Export even if the format cannot hold everything.")
+
+
+class Target(Strict):
+    name: str = Field(description="The new dataset.")
+    overwrite: bool = False
+
+
+class CopyRequest(Target):
+    view: Recipe | None = None
+    fingerprint: str | None = Field(None, max_length=64)
+
+
+class AppendSource(Strict):
+    source: str = Field(description="A dataset on this server.")
+    view: Recipe | None = None
+    fingerprint: str | None = Field(None, max_length=64)
+
+
+def scratch_folder(request: Request, *, is_export: bool = False) -> AbstractAsyncContextManager[Path]:
+    context_of(request).jobs.check_slot(is_export=is_export)
+    return context_of(request).jobs.scratch_folder(service_of(request).datasets.catalog.scratch)
+
+
+async def _write(
+    request: Request, name: str, work: Callable[[], Result], scratch: Path | None = None
+) -> Result:
+    jobs = context_of(request).jobs
+    async with jobs.slot(request, ("dataset", name)):
+        return await jobs.run(request, work, scratch)
+
+
+async def created(service: Service, name: str) -> Response:
+    return json_reply(await service.look_up(service.datasets.info, name), 201)
+
+
+async def _receive_upload(request: Request, query: AppendQuery, scratch: Path) -> transfers.Upload:
+    key = idempotency_key(request)
+    await save_upload(request, scratch / "body")
+    label = query.filename or "The upload"
+    return transfers.Upload(scratch / "body", is_frame(request), query.reader_options(), label, key)
+
+
+@router.put("/{name}", status_code=201, response_model=DatasetInfo, openapi_extra=body(None, *BINARY_TYPES))
+async def upload(name: Name, query: Annotated[UploadQuery, Query()], request: Request) -> Response:
+    """The body is a file, a zip, or a frame of arrays. An `Idempotency-Key` header makes a retry safe."""
+    service = service_of(request)
+    catalog, key = service.datasets.catalog, idempotency_key(request)
+    if await service.look_up(lambda: catalog.check_creatable(name, overwrite=query.overwrite, key=key)):
+        async with scratch_folder(request) as scratch:
+            received = await _receive_upload(request, query, scratch)
+            await _write(
+                request,
+                name,
+                lambda: transfers.create(
+                    catalog, name, received, service.settings, overwrite=query.overwrite
+                ),
+                scratch,
+            )
+    return await created(service, name)
+
+
+@router.post(
+    "/{name}/episodes",
+    response_model=DatasetInfo,
+    openapi_extra=body(AppendSource, *BINARY_TYPES, from_dataset={"source": "pendulum"}),
+)
+async def append(name: Name, query: Annotated[AppendQuery, Query()], request: Request) -> Response:
+    """Add the episodes of a body like an upload's, or of the dataset that a JSON body names."""
+    service = service_of(request)
+    datasets, key = service.datasets, idempotency_key(request)
+    datasets.catalog.check_writable(name)
+    await service.look_up(datasets.catalog.get, name)
+    if header(request, b"content-type").startswith(b"application/json"):
+        source = await read_json(request, AppendSource)
+        context_of(request).jobs.check_slot()
+        view = await view_of(request, source.source, source.fingerprint, source.view)
+        commit = await _write(
+            request, name, lambda: datasets.catalog.append(name, transfers.recording_of(view), key=key)
+        )
+    else:
+        async with scratch_folder(request) as scratch:
+            received = await _receive_upload(request, query, scratch)
+            commit = await _write(
+                request,
+                name,
+                lambda: transfers.append(datasets.catalog, name, received, service.settings),
+                scratch,
+            )
+    return json_reply(await service.look_up(datasets.info, name, commit.fingerprint))
+
+
+@router.post(
+    "/{name}/copy",
+    status_code=201,
+    response_model=DatasetInfo,
+    openapi_extra=body(CopyRequest, best={"name": "pendulum-best", "view": {"top_fraction": 0.1}}),
+)
+async def copy(name: Name, request: Request) -> Response:
+    """Store a view as a dataset of its own."""
+    service, target = service_of(request), await read_json(request, CopyRequest)
+    catalog, key = service.datasets.catalog, idempotency_key(request)
+    if await service.look_up(
+        lambda: catalog.check_creatable(target.name, overwrite=target.overwrite, key=key)
+    ):
+        view = await view_of(request, name, target.fingerprint, target.view)
+        async with scratch_folder(request) as scratch:
+            await _write(
+                request,
+                target.name,
+                lambda: transfers.store(
+                    catalog,
+                    target.name,
+                    transfers.recording_of(view),
+                    scratch,
+                    overwrite=target.overwrite,
+                    key=key,
+                ),
+                scratch,
+            )
+    return await created(service, target.name)
+
+
+class _Export(FileResponse):
+    chunk_size = 1 << 20
+    cleanup: AsyncExitStack
+    left: asyncio.Future[Any]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Each request writes the file anew, so a range of it would not match an earlier one.
+        scope["headers"] = [(name, value) for name, value in scope["headers"] if name != b"range"]
+
+        async def send_unless_abandoned(message: Message) -> None:
+            if self.left.done():
+                raise Abandoned
+            await send(message)
+
+        async with self.cleanup:
+            await super().__call__(scope, receive, send_unless_abandoned)
+
+
+@router.get(
+    "/{name}/export", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
+)
+async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Request) -> Response:
+    """A file. Formats of several files come as a zip, with the header `X-Replayserve-Bundle`."""
+    view = await queried_view(request, name, query)
+    async with AsyncExitStack() as stack:
+        scratch = await stack.enter_async_context(scratch_folder(request, is_export=True))
+        async with context_of(request).jobs.slot(request, None):
+            path, is_bundle = await context_of(request).jobs.run(
+                request,
+                lambda: transfers.export(view, name, query.format, scratch, lossy=query.lossy),
+                scratch,
+            )
+        await context_of(request).jobs.count_scratch(
+            request, scratch
+        )  # held until the client has read it all
+        headers = {"accept-ranges": "none", "x-content-type-options": "nosniff"}
+        if is_bundle:
+            headers["x-replayserve-bundle"] = "zip"
+        reply = _Export(path, headers=headers, media_type="application/octet-stream", filename=path.name)
+        reply.cleanup, reply.left = stack.pop_all(), departure(request)
+    return reply
+
+
+@router.delete("/{name}", status_code=204)
+async def delete(name: Name, request: Request) -> None:
+    service = service_of(request)
+    async with context_of(request).queues.turn(request, ("dataset", name)):
+        await service.look_up(service.datasets.catalog.delete, name)

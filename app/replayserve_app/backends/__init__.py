@@ -1,1 +1,0 @@
-"""Back ends copy rows into a reply. They know nothing of episodes."""

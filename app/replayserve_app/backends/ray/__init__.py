@@ -1,6 +1,0 @@
-"""Rows held by Ray actors, each with a run of whole episodes. The server plans; the actors gather."""
-
-from .placement import RayPlacement
-from .workers import shards_for_workers
-
-__all__ = ["RayPlacement", "shards_for_workers"]

@@ -1,0 +1,222 @@
+"""The server's replay buffers, by name. Durable ones are `buffers/<name>.sqlite` under the data folder.
+
+A buffer that is not durable has no file, and is this server's alone. All methods here may block.
+"""
+
+import logging
+import re
+import sqlite3
+import threading
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from replayserve.errors import (
+    AlreadyExists,
+    Error,
+    InvalidRequest,
+    NotFound,
+    OwnedElsewhere,
+    ReadOnly,
+    TooLarge,
+)
+
+from ..datasets.placement import LocalPlacement
+from ..refusals import Damaged, unavailable
+from ..runtime.settings import Settings
+from ..store.catalog import NAME_PATTERN, check_name
+from ..store.disk import Stamp, stamp
+from .buffer import Buffer
+from .journal import Journal, create_journal, journal_files, reading, remove_journal
+from .options import BufferSettings
+from .ownership import Claim, lock_path, owned_elsewhere
+from .shared import SharedBuffer
+
+logger = logging.getLogger("replayserve")
+
+
+class ServedBuffers:
+    def __init__(self, settings: Settings, placement: LocalPlacement):
+        self.by_name: dict[str, SharedBuffer] = {}
+        self._settings, self._placement = settings, placement
+        self._folder = settings.data_dir / "buffers"
+        self._reservations = Reservations(settings.max_buffer_bytes)
+        # Why a stored buffer was not opened, and the stamps of its files then.
+        self._refusals: dict[str, tuple[Error, list[Stamp | None]]] = {}
+        self._changing = threading.Lock()
+        names = self._stored_names()
+        if names and settings.workers > 1:
+            logger.warning("%d stored replay buffers are not served: they need one worker", len(names))
+            return
+        for name in names:
+            try:
+                self.open(name)
+            except Error as problem:
+                logger.warning("buffer %s is not served: %s", name, problem)
+
+    def open(self, name: str) -> SharedBuffer:
+        """Also a stored buffer that could not be served earlier, if what stood in the way is gone."""
+        self._check_one_worker()
+        with self._changing:
+            if name not in self.by_name:
+                self.by_name[name] = self._restore_unless_damaged(self._stored_path(name))
+            return self.by_name[name]
+
+    def unavailable(self) -> list[dict[str, str]]:
+        """Listing takes over no buffer, since its owner may only be restarting."""
+        entries = []
+        for name in self._stored_names() if self._settings.workers == 1 else ():
+            problem, _ = self._refusals.get(name, (None, []))
+            if name not in self.by_name and not isinstance(problem, NotFound):
+                entries.append(unavailable(name, problem or owned_elsewhere(self._path(name))))
+        return entries
+
+    def create(self, name: str, settings: BufferSettings, key: str | None) -> SharedBuffer:
+        self._check_one_worker()
+        if self._settings.read_only:
+            raise ReadOnly("this server is read-only, so it has no replay buffers")
+        path = self._path(check_name(name))
+        with self._changing:
+            if name in self.by_name and key is not None and self.by_name[name].key == key:
+                return self.by_name[name]
+            self._check_free(name)
+            if len(self.by_name) >= self._settings.max_buffers:
+                raise TooLarge(f"the server has {len(self.by_name):,} buffers, its max_buffers; delete one")
+            with ExitStack() as undo:
+                undo.callback(self._reservations.release, name)
+                buffer = Buffer(settings, self._placement, partial(self._reservations.resize, name))
+                if settings.durable:
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    claim = self._claim_new(path)
+                    undo.callback(claim.release)
+                    self._check_free(name)  # another server may have made it, and stopped, just now
+                    undo.callback(remove_journal, path)
+                    create_journal(path, {"settings": settings.model_dump(), "key": key})
+                    journal = Journal(path, claim)
+                    undo.callback(journal.disconnect)
+                    buffer.restore(journal)
+                undo.pop_all()
+            self._refusals.pop(name, None)
+            self.by_name[name] = SharedBuffer(name, buffer, key)
+            return self.by_name[name]
+
+    def delete(self, shared: SharedBuffer) -> None:
+        """In the buffer's turn."""
+        with self._changing:
+            shared.deleted = True
+            del self.by_name[shared.name]
+            self._reservations.release(shared.name)
+            shared.buffer.close(remove_journal=True)
+
+    def discard(self, name: str) -> None:
+        """Delete a stored buffer that `open` has refused as damaged, unreadable or too large."""
+        with self._changing:
+            path = self._stored_path(name)
+            claim = self._claim(path)
+            try:
+                remove_journal(path)
+            finally:
+                claim.release()
+            self._refusals.pop(name, None)
+
+    def close(self) -> None:
+        """When no request is running any more."""
+        for name, shared in self.by_name.items():
+            try:
+                shared.buffer.upkeep()
+                shared.buffer.close()
+            except sqlite3.Error as error:
+                logger.error("buffer %s could not be synced: %s", name, error)
+
+    def _check_one_worker(self) -> None:
+        if self._settings.workers > 1:
+            raise InvalidRequest(
+                f"replay buffers need one worker, and this server has {self._settings.workers}"
+            )
+
+    def _check_free(self, name: str) -> None:
+        if name in self.by_name:
+            raise AlreadyExists(f"buffer {name!r} exists; open it, delete it, or choose another name")
+        if self._path(name).exists():
+            problem, _ = self._refusals.get(name, (owned_elsewhere(self._path(name)), []))
+            raise AlreadyExists(f"the name {name!r} is taken in the data folder: {problem}")
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.sqlite"
+
+    def _stored_names(self) -> list[str]:
+        paths = () if self._settings.read_only else self._folder.glob("*.sqlite")
+        return sorted(path.stem for path in paths if re.fullmatch(NAME_PATTERN, path.stem))
+
+    def _stored_path(self, name: str) -> Path:
+        if self._settings.read_only or not re.fullmatch(NAME_PATTERN, name) or not self._path(name).exists():
+            known = ", ".join(sorted(self.by_name)[:20]) or "none"
+            raise NotFound(f"there is no buffer {name!r:.200}; there are: {known}")
+        return self._path(name)
+
+    def _claim(self, path: Path) -> Claim:
+        return Claim(path, f"the server at {self._settings.host} port {self._settings.port}")
+
+    def _claim_new(self, path: Path) -> Claim:
+        try:
+            claim = self._claim(path)
+        except OwnedElsewhere as problem:
+            raise AlreadyExists(str(problem)) from None
+        if not path.exists():
+            claim.note_progress(0, 0)  # in place of any that an earlier buffer of this name left
+        return claim
+
+    def _restore_unless_damaged(self, path: Path) -> SharedBuffer:
+        """Finding damage can take long, so a damaged journal is read again only once its files change."""
+        name, files = path.stem, [*journal_files(path), lock_path(path)]
+        earlier, stamps = self._refusals.pop(name, (None, []))
+        try:
+            if isinstance(earlier, Damaged) and stamps == list(map(stamp, files)):
+                raise Damaged(str(earlier))
+            with reading(path):
+                return self._restore(path)
+        except OwnedElsewhere:
+            raise
+        except Error as problem:
+            # A copy, since the original's traceback holds the rows that were restored so far.
+            self._refusals[name] = type(problem)(str(problem)), list(map(stamp, files))
+            raise
+
+    def _restore(self, path: Path) -> SharedBuffer:
+        with ExitStack() as undo:
+            claim = self._claim(path)
+            undo.callback(claim.release, keep_progress=True)
+            journal = Journal(self._stored_path(path.stem), claim)  # its owner may just have deleted it
+            undo.callback(journal.disconnect)
+            undo.callback(self._reservations.release, path.stem)
+            state = journal.state()
+            settings = BufferSettings(**state["settings"])
+            buffer = Buffer(settings, self._placement, partial(self._reservations.resize, path.stem))
+            buffer.restore(journal)
+            undo.pop_all()
+        return SharedBuffer(path.stem, buffer, state["key"])
+
+
+class Reservations:
+    def __init__(self, max_bytes: int):
+        self._free = max_bytes  # below 0 if more is in use than would be granted
+        self._by_name: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def resize(self, name: str, nbytes: int, is_in_use: bool) -> None:
+        """Only growth is ever refused, and not even that if the memory `is_in_use` already."""
+        with self._lock:
+            held = self._by_name.get(name, 0)
+            if nbytes - held > max(self._free, 0) and not is_in_use:
+                raise TooLarge(
+                    f"buffer {name!r} would need {nbytes:,} bytes for its capacity, each episode's final "
+                    "observation and any waiting steps, and the server's max_buffer_bytes leaves "
+                    f"{max(self._free + held, 0):,}; lower the capacity, end episodes that are waiting, "
+                    "or raise that setting"
+                )
+            self._free -= nbytes - held
+            self._by_name[name] = nbytes
+
+    def release(self, name: str) -> None:
+        with self._lock:
+            self._free += self._by_name.pop(name, 0)

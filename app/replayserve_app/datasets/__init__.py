@@ -1,0 +1,1 @@
+"""Datasets from their sources to being served: imports, uploads, copies, exports and placement."""

@@ -1,0 +1,95 @@
+"""Copies of files named on the command line, made once and again only when the file changes."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from replayserve.errors import BadFile
+
+from ..formats import ReaderOptions, open_recording, source_files
+from ..model import Recording
+from ..store import writing
+from ..store.disk import locked, sync_path
+from ..store.generation import Generation
+from ..store.hashes import digest
+from ..store.manifest import Manifest
+from ..store.scratch import Scratch
+
+# Raise this when a reader's results change, so that files are read again.
+_READERS_VERSION = 1
+
+
+def store_with_progress(
+    folder: Path, recording: Recording, label: str, source: dict[str, Any] | None = None
+) -> None:
+    with tqdm(
+        desc=f"Importing {label}", total=recording.expected_steps, unit=" steps", unit_scale=True, delay=0.2
+    ) as bar:
+        writing.create(folder, recording, source=source, progress=bar.update)
+
+
+class Imports:
+    def __init__(self, root: Path, spare: "Imports | None" = None):
+        """With `spare`, nothing is written under `root`: copies that it lacks are made there."""
+        self._spare = spare
+        self._folder = root / "imports"
+        self._scratch = Scratch(root / "scratch")
+
+    def of_file(self, path: Path, options: ReaderOptions) -> Path:
+        """The folder that holds `path` as a stored dataset."""
+        whole = path.resolve()
+        states = [(str(file), file.stat()) for file in (source_files(whole) if whole.exists() else [])]
+        state = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in states]
+        identity = {"path": str(whole), "options": options.model_dump(mode="json", exclude_defaults=True)}
+        return self.of(
+            identity, state, path.name, lambda scratch: open_recording(path, options, scratch=scratch)
+        )
+
+    def of(
+        self,
+        identity: dict[str, Any],
+        state: Any,
+        label: str,
+        read: Callable[[Path], AbstractContextManager[Recording]],
+    ) -> Path:
+        """The stored copy of what `identity` names, read anew unless it was made in this `state`."""
+        folder = self._folder / digest(identity)
+        source = {**identity, "state": digest([_READERS_VERSION, state])}
+        if _stands(folder, source):
+            return folder
+        if self._spare:
+            return self._spare.of(identity, state, label, read)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._scratch.folder() as scratch:
+            (scratch / "unpacked").mkdir()
+            with read(scratch / "unpacked") as recording:
+                store_with_progress(scratch / "new", recording, label, source)
+            with locked(self._folder / "lock"):
+                if not _stands(folder, source):  # or another server was quicker
+                    with suppress(FileNotFoundError):
+                        self._scratch.retire(folder)
+                    (scratch / "new").rename(folder)
+                    sync_path(self._folder)
+        self._scratch.remove_retired()
+        return folder
+
+    def remove_orphans(self) -> None:
+        """Delete the copies of files that no longer exist."""
+        for folder in self._folder.glob("*/"):
+            with suppress(OSError, BadFile):
+                path = (Manifest.load(folder).source or {}).get("path")
+                if path and not Path(path).exists():
+                    self._scratch.retire(folder)
+
+
+def _stands(folder: Path, source: dict[str, Any]) -> bool:
+    """A damaged copy does not, and is made anew."""
+    with suppress(BadFile):
+        manifest = Manifest.load(folder)
+        if manifest.source == source:
+            Generation(folder, manifest).store_missing_checksum()
+            return True
+    return False

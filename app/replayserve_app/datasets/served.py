@@ -1,0 +1,141 @@
+"""Stored datasets, placed on their devices and seen through cached views.
+
+Methods that may block are for worker threads. Those named `peek` never do.
+"""
+
+import threading
+from typing import Any
+
+from pydantic_core import to_json
+
+from replayserve._gather.base import Backend
+from replayserve.errors import BadFile, NotFound
+
+from ..refusals import unavailable
+from ..sampling.numbering import Numbering
+from ..sampling.options import WindowContent
+from ..sampling.recipe import Recipe
+from ..sampling.spans import LENGTH
+from ..sampling.statistics import compute_statistics
+from ..sampling.table import ReturnsToGo
+from ..sampling.views import PLAIN_RECIPE, View, derived_view, plain_view, view_key
+from ..store.catalog import Catalog
+from ..store.generation import Generation
+from ..store.manifest import Commit
+from .cache import DerivedCache
+from .placement import Placement
+
+
+class ServedDatasets:
+    """Cache keys start with a generation's key, then the fingerprint that they depend on or None."""
+
+    def __init__(self, catalog: Catalog, placement: Placement, cache: DerivedCache):
+        self.catalog = catalog
+        self.placement = placement
+        self.cache = cache
+        self._placed: dict[int, tuple[Generation, Commit, Backend]] = {}  # with the newest commit placed
+        self._placing = threading.Lock()
+
+    def peek_view(self, name: str, pin: str | None, recipe: Recipe | None) -> View | None:
+        generation = self.catalog.peek(name)
+        if generation is None:
+            return None
+        return self.cache.peek(view_key(generation, generation.commit(pin or None, name).fingerprint, recipe))
+
+    def view(self, name: str, pin: str | None = None, recipe: Recipe | None = None) -> View:
+        generation = self.catalog.get(name)
+        commit = generation.commit(pin or None, name)
+        return self._view(generation, commit, self._backend(name, generation), recipe)
+
+    def peek_windows(self, view: View, content: WindowContent) -> Numbering | None:
+        return self.cache.peek((*view.key, "windows", content.shortest_episode))
+
+    def windows(self, view: View, content: WindowContent) -> Numbering:
+        return self.cache.get(
+            (*view.key, "windows", content.shortest_episode), lambda: view.number_windows(content)
+        )
+
+    def returns_to_go(self, view: View, gamma: float) -> ReturnsToGo:
+        """Starts empty, so it is quick. Sized with room to spare, so that it outlasts most appends."""
+        rows = 1 << view.commit.rows.bit_length()
+        key = (view.generation.key, None, "returns", view.table.reward_map.tobytes(), gamma, rows)
+        return self.cache.get(key, lambda: ReturnsToGo(rows, gamma))
+
+    def peek_statistics(self, view: View) -> bytes | None:
+        return self.cache.peek((*view.key, "statistics"))
+
+    def statistics(self, view: View) -> bytes:
+        """As JSON."""
+        return self.cache.get(
+            (*view.key, "statistics"),
+            lambda: to_json(compute_statistics(view.table, view.commit.action_size), inf_nan_mode="null"),
+        )
+
+    def info(self, name: str, pin: str | None = None, recipe: Recipe | None = None) -> dict[str, Any]:
+        generation = self.catalog.get(name)
+        commit = generation.commit(pin or None, name)
+        info = {"name": name, **generation.describe(commit), "read_only": self.catalog.is_read_only(name)}
+        backend = self._backend(name, generation)
+        info |= backend.describe()
+        if recipe is None:
+            return info
+        view = self._view(generation, commit, backend, recipe)
+        header = view.table.header
+        return info | {
+            "total_episodes": len(view.table.spans),
+            "total_steps": int(view.table.spans[:, LENGTH].sum()),
+            "total_transitions": view.transitions.total,
+            "columns": header.describe_columns(),
+            "splits": {key: len(episodes) for key, episodes in header.splits.items()},
+            "normalization": view.normalization,
+        }
+
+    def listing(self) -> dict[str, list[dict[str, Any]]]:
+        infos, refused = [], []
+        for name in self.catalog.names():
+            try:
+                infos.append(self.info(name))
+            except NotFound:  # deleted meanwhile
+                continue
+            except BadFile as problem:
+                refused.append(unavailable(name, problem))
+        return {"datasets": infos, "unavailable": refused}
+
+    def sweep(self) -> None:
+        """Let go of what this or another process has deleted or overwritten."""
+        live = self.catalog.live_generations()
+        self.cache.drop(lambda key: key[0] not in live)
+        self.cache.drop_idle_overflow()
+        for gone in self._placed.keys() - live:
+            with self._placing:
+                self._release(gone)
+        self.catalog.scratch.remove_retired()
+
+    def _release(self, key: int) -> None:
+        if placed := self._placed.pop(key, None):
+            self.placement.release(placed[0])
+
+    def _view(self, generation: Generation, commit: Commit, backend: Backend, recipe: Recipe | None) -> View:
+        key = view_key(generation, commit.fingerprint, recipe)
+        if recipe is None or key[2] == PLAIN_RECIPE:
+            return self.cache.get(key, lambda: plain_view(generation, commit, backend))
+        return self.cache.get(
+            key, lambda: derived_view(self._view(generation, commit, backend, recipe.parent), recipe)
+        )
+
+    def _backend(self, name: str, generation: Generation) -> Backend:
+        """It has the rows of every commit that `generation` had before this call."""
+        placed = self._placed.get(generation.key)
+        if placed and placed[1] is generation.latest:
+            return placed[2]
+        with self._placing:
+            latest = generation.latest
+            backend = self.placement.place(name, generation)
+            self._placed[generation.key] = generation, latest, backend
+        # Most plain views of earlier fingerprints are never used again, and the others are soon rebuilt.
+        self.cache.drop(
+            lambda key: (
+                key[0] == generation.key and key[1] != latest.fingerprint and key[2:] == (PLAIN_RECIPE,)
+            )
+        )
+        return backend

@@ -1,0 +1,110 @@
+"""From the paths that the user names to imported, named datasets."""
+
+import logging
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from replayserve.errors import BadFile, Error, InvalidRequest
+
+from ..formats import ReaderOptions, find_datasets, is_dataset
+from ..refusals import invalid
+from ..runtime.settings import Settings
+from ..store.catalog import NAME_PATTERN, check_name
+from ..text import default_name, parse_pairs
+from . import demo
+from .imports import Imports
+
+logger = logging.getLogger("replayserve")
+
+
+def reader_options(values: dict[str, Any]) -> ReaderOptions:
+    try:
+        return ReaderOptions(**values)
+    except ValidationError as error:
+        raise InvalidRequest(
+            f"{invalid(error.errors())}. Reader options: {', '.join(ReaderOptions.model_fields)}"
+        ) from None
+
+
+def import_all(settings: Settings) -> dict[str, Path]:
+    """Import what is new or changed, and give each name's folder."""
+    imports, shared = _imports(settings), parse_pairs(settings.option)
+    reader_options(shared)
+    if not settings.read_only:
+        imports.remove_orphans()
+    sources = list(_sources(settings))
+    names = Counter(name for name, _, _ in sources)
+    for name, count in names.items():
+        if count > 1:
+            raise InvalidRequest(f"{count} datasets would be named {name!r}; name them with NAME=PATH")
+    for name in settings.datasets.keys() - names.keys():
+        raise InvalidRequest(
+            f"the config file has [datasets.{name}] with no path, and no served file has that name"
+        )
+
+    mounts = {}
+    for name, path, was_named in sources:
+        own = {key: value for key, value in settings.datasets.get(name, {}).items() if key != "path"}
+        options = reader_options(shared | own)
+        try:
+            mounts[name] = imports.of_file(path, options)
+        except Error as problem:
+            if was_named:
+                raise
+            logger.warning("skipped %s: %s", path, problem)
+    if settings.demo or (settings.demo_if_empty and not sources):
+        for name, simulate in demo.DATASETS.items():
+            if name not in mounts:
+                read = lambda _, simulate=simulate: nullcontext(simulate())  # noqa: E731
+                mounts[name] = imports.of({"demo": name}, demo.VERSION, name, read)
+    return mounts
+
+
+def _imports(settings: Settings) -> Imports:
+    root = settings.data_dir
+    if settings.read_only and root.exists() and not os.access(root, os.W_OK):
+        return Imports(root, Imports(Path(tempfile.gettempdir(), f"replayserve-imports-{os.getuid()}")))
+    return Imports(root)
+
+
+def _sources(settings: Settings) -> Iterator[tuple[str, Path, bool]]:
+    """Name, path, and whether the user named that very path."""
+    configured = [(name, Path(table["path"])) for name, table in settings.datasets.items() if "path" in table]
+    for name, path in [*map(_split_name, settings.paths), *configured]:
+        if not path.is_dir() or is_dataset(path):
+            yield check_name(name or default_name(path)), path, True
+            continue
+        found = find_datasets(path)
+        if name and len(found) != 1:
+            raise BadFile(
+                f"{name}={path} names a folder of {len(found)} datasets; leave out the name, or name one"
+            )
+        if not found and not settings.demo_if_empty:
+            logger.warning("found no datasets in %s", path)
+        if name:
+            yield check_name(name), found[0], True
+        else:
+            yield from ((name, file, False) for name, file in _distinct_names(path, found))
+
+
+def _split_name(argument: str) -> tuple[str | None, Path]:
+    named = re.fullmatch(f"({NAME_PATTERN})=(.+)", argument)
+    if named and not Path(argument).exists():
+        return named[1], Path(named[2]).expanduser()
+    return None, Path(argument).expanduser()
+
+
+def _distinct_names(folder: Path, files: Iterable[Path]) -> Iterator[tuple[str, Path]]:
+    """Files that share a stem are named by their whole path within the folder."""
+    stems = Counter(map(default_name, files))
+    for file in files:
+        whole = default_name(Path("-".join(file.relative_to(folder).parts) + ".suffix"))
+        yield (default_name(file) if stems[default_name(file)] == 1 else whole), file

@@ -1,0 +1,123 @@
+"""Moving whole datasets into and out of the store. All of it blocks, and works in a scratch folder."""
+
+import copy
+import mmap
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from replayserve._gather.numba_backend import NumbaBackend
+from replayserve.errors import BadFile
+
+from .. import formats
+from ..model import PIECE_BYTES, Recording, Warnings, pieces_of
+from ..runtime.settings import Settings
+from ..sampling.table import EpisodeTable
+from ..sampling.views import View, plain_view
+from ..schema import check_names, decode_frame
+from ..stopping import check_wanted
+from ..store import writing
+from ..store.catalog import Catalog
+from ..store.generation import Generation
+from ..store.manifest import Commit, Manifest
+from .sandbox import ParseLimits, parse_upload
+
+_FRAME_START = b"\x84\xa4meta"
+
+
+@dataclass
+class Upload:
+    body: Path
+    is_frame: bool  # as its Content-Type says; the first bytes can say so too
+    options: formats.ReaderOptions
+    label: str
+    key: str | None
+
+
+def create(catalog: Catalog, name: str, upload: Upload, settings: Settings, *, overwrite: bool) -> None:
+    staged = upload.body.with_name("staged")
+    if (recording := _read_frame(upload, settings)) is not None:
+        writing.create(staged, recording, key=upload.key)
+    else:
+        _parse(upload, staged, settings)
+    catalog.publish(name, staged, overwrite=overwrite, key=upload.key)
+
+
+def append(catalog: Catalog, name: str, upload: Upload, settings: Settings) -> Commit:
+    if upload.options.discrete_action is None:
+        # A few episodes say little about their actions, and the dataset knows.
+        discrete = catalog.get(name).header.discrete_action
+        upload.options = upload.options.model_copy(update={"discrete_action": discrete})
+    recording = _read_frame(upload, settings)
+    if recording is None:
+        staged = upload.body.with_name("staged")
+        _parse(upload, staged, settings)
+        recording = recording_of(whole_view(Generation.open(staged)))
+    return catalog.append(name, recording, key=upload.key)
+
+
+def store(
+    catalog: Catalog, name: str, recording: Recording, scratch: Path, *, overwrite: bool, key: str | None
+) -> None:
+    writing.create(scratch / "staged", recording, key=key)
+    catalog.publish(name, scratch / "staged", overwrite=overwrite, key=key)
+
+
+def export(view: View, name: str, format: str, scratch: Path, *, lossy: bool) -> tuple[Path, bool]:
+    """The exported file, and whether it is a zip that bundles several."""
+    folder = scratch / "export"
+    folder.mkdir()
+    paths = formats.write(source_of(view), folder / (name + formats.file_suffix(format)), format, lossy=lossy)
+    if len(paths) == 1 and paths[0].is_file():
+        return paths[0], False
+    with zipfile.ZipFile(scratch / f"{name}.zip", "w") as bundle:
+        for path in sorted(folder.rglob("*")):
+            if path.is_file():
+                _add_to_bundle(bundle, path, path.relative_to(folder))
+                path.unlink()
+    return scratch / f"{name}.zip", True
+
+
+def _add_to_bundle(bundle: zipfile.ZipFile, path: Path, name: Path) -> None:
+    with path.open("rb") as source, bundle.open(zipfile.ZipInfo.from_file(path, name), "w") as member:
+        while piece := source.read(PIECE_BYTES):
+            check_wanted()
+            member.write(piece)
+
+
+def whole_view(generation: Generation) -> View:
+    """All of a dataset that is not being served."""
+    return plain_view(generation, generation.latest, NumbaBackend(generation.columns))
+
+
+def source_of(view: View) -> EpisodeTable:
+    """The view for writers. Its rows may lack the highest action, so today's `action_size` is declared."""
+    table = view.source()
+    if table.header.discrete_action:
+        return replace(table, header=replace(table.header, action_size=view.commit.action_size))
+    return table
+
+
+def recording_of(view: View) -> Recording:
+    table = source_of(view)
+    recording = Recording(table.header, pieces_of(table), view.commit.steps, view.generation.alignment)
+    if len(table.spans) == view.commit.episodes:  # warnings have row numbers, which hold only for the whole
+        recording.warnings = Warnings({entry["code"]: entry for entry in copy.deepcopy(view.commit.warnings)})
+    return recording
+
+
+def _read_frame(upload: Upload, settings: Settings) -> Recording | None:
+    with upload.body.open("rb") as file:
+        start = file.read(len(_FRAME_START))
+        if not start:
+            raise BadFile("the upload is empty")
+        if not upload.is_frame and start != _FRAME_START:
+            return None
+        decoded, tuples = decode_frame(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), settings)
+    return formats.from_arrays(decoded.arrays, tuples, upload.options)
+
+
+def _parse(upload: Upload, staged: Path, settings: Settings) -> None:
+    limits = ParseLimits(settings.parse_seconds, settings.parse_memory_bytes, settings.max_expanded_bytes)
+    parse_upload(upload.body, staged, upload.options, upload.label, upload.key, limits)
+    check_names(Manifest.load(staged).header.columns, settings)

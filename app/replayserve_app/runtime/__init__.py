@@ -1,0 +1,1 @@
+"""The server's process apart from HTTP: its settings, data, threads, logs, metrics and maintenance."""

@@ -1,0 +1,89 @@
+"""Reading all that a data folder stores, to find the damage that opening it does not."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from replayserve.errors import BadFile, Error, NotFound
+
+from ..buffers.journal import Journal, reading
+from ..buffers.options import BufferSettings
+from ..buffers.ownership import Claim
+from ..buffers.steps import check_stored, record_dtypes
+from ..model import Header
+from ..refusals import Damaged, unavailable
+from ..schema import check_stored_header
+from ..store.generation import Generation
+from ..store.manifest import MANIFEST, Manifest
+
+
+def findings(root: Path, names: list[str]) -> Iterator[dict[str, str]]:
+    """Each has `kind`, `name`, `state` ("ok", or as in a listing) and `cause`. No `names` means all."""
+    if not root.is_dir():
+        raise NotFound(f"there is no data folder {root}; give --data-dir")
+    stored: list[tuple[str, str, Callable[[Path], None], Path]] = [
+        *(
+            ("dataset", path.parent.name, _verify_dataset, path.parent)
+            for path in root.glob(f"datasets/*/{MANIFEST}")
+        ),
+        *(
+            ("import", _import_name(path.parent), _verify_import, path.parent)
+            for path in root.glob(f"imports/*/{MANIFEST}")
+        ),
+        *(("buffer", path.stem, _verify_buffer, path) for path in root.glob("buffers/*.sqlite")),
+    ]
+    for name in set(names).difference(name for _, name, _, _ in stored):
+        raise NotFound(f"{root} stores nothing named {name!r}; give no name to check everything")
+    for kind, name, check, path in sorted(stored, key=lambda entry: entry[:2]):
+        if names and name not in names:
+            continue
+        try:
+            check(path)
+        except NotFound:  # another program's file
+            continue
+        except Error as problem:
+            yield {"kind": kind, **unavailable(name, problem)}
+        else:
+            yield {"kind": kind, "name": name, "state": "ok", "cause": ""}
+
+
+def _import_name(folder: Path) -> str:
+    with suppress(BadFile):
+        source = Manifest.load(folder).source or {}
+        return str(source.get("path") or source.get("demo") or folder.name)
+    return folder.name
+
+
+def _verify_dataset(folder: Path) -> None:
+    Generation.open(folder).verify()
+
+
+def _verify_import(folder: Path) -> None:
+    try:
+        _verify_dataset(folder)
+    except Damaged as problem:
+        raise Damaged(
+            f"its stored copy is damaged: {problem.cause}; stop the server and remove {folder}, "
+            "to have it made again"
+        ) from None
+
+
+def _verify_buffer(path: Path) -> None:
+    """As a restore would, but in bounded memory. A buffer that a server has open was checked then."""
+    with reading(path), ExitStack() as stack:
+        claim = Claim(path, "`replayserve verify`")
+        stack.callback(claim.release, keep_progress=True)
+        journal = Journal(path, claim)
+        stack.callback(journal.disconnect)
+        journal.check_structure()
+        state = journal.state()
+        settings, next_id = BufferSettings(**state["settings"]), state.get("first_id", 0)
+        if "header" in state:
+            header = Header.from_json(state["header"])
+            check_stored_header(header)
+            for steps in journal.steps(*record_dtypes(header)):
+                next_id = check_stored(steps, settings.n_streams, next_id)
+        journal.receipts()
+        for _ in journal.priorities():
+            pass
+        journal.check_complete(state.get("first_id", 0), next_id)

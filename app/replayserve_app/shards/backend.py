@@ -1,0 +1,83 @@
+"""Gathers from shards: one call to each, all at once, and their answers put in the request's order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from replayserve._gather.base import Gather
+from replayserve._gather.numba_backend import NumbaBackend
+from replayserve._gather.numba_kernels import scatter_rows
+
+from ..model import Array
+from .routing import route
+from .shard import Shard
+
+_ALIGNMENT = 64
+
+
+@dataclass(slots=True)
+class _Share:
+    """What one run gives to a request."""
+
+    gathers: list[Gather] = field(default_factory=list)
+    # For each gather: its offset in the reply, which groups it fills there, and the bytes of a group.
+    targets: list[tuple[int, Array, int]] = field(default_factory=list)
+    nbytes: int = 0
+
+    def merge(self, answer: Array, data: Array) -> None:
+        for gather, (offset, places, group_bytes) in zip(self.gathers, self.targets, strict=True):
+            scatter_rows(answer[gather.offset :], group_bytes, places, data[offset:])
+
+
+class RayBackend:
+    device = "ray"
+    is_local = False
+
+    def __init__(self, shards: Sequence[Shard]):
+        self.shards = shards
+        self._columns = shards[0].run.columns
+        # One run more than there are shards: see `follow`.
+        self._first_rows = np.array([0, *(shard.run.rows.stop for shard in shards)], np.int64)
+        self._appended = NumbaBackend({})
+
+    def follow(self, columns: Mapping[str, Array]) -> None:
+        """Rows that the store's writer appends are read from the store, as new runs would reload all."""
+        self._appended.extend({name: rows[self._first_rows[-1] :] for name, rows in columns.items()})
+
+    def describe(self) -> dict[str, Any]:
+        return {"device": self.device, "shards": [shard.describe() for shard in self.shards]}
+
+    def gather(self, gathers: Sequence[Gather], data: Array) -> None:
+        *shares, appended = self._share_out(gathers)
+        needed = [(shard, share) for shard, share in zip(self.shards, shares, strict=True) if share.gathers]
+        for shard, _ in needed:
+            shard.check_up()
+        calls = [shard.ask(share.gathers, share.nbytes) for shard, share in needed]
+        if appended.gathers:
+            answer = np.empty(appended.nbytes, np.uint8)
+            self._appended.gather(appended.gathers, answer)
+            appended.merge(answer, data)
+        for (shard, share), call in zip(needed, calls, strict=True):
+            share.merge(shard.answer(call), data)
+
+    def _share_out(self, gathers: Sequence[Gather]) -> list[_Share]:
+        shares = [_Share() for _ in self._first_rows]
+        # Columns often have the same array of rows, which is then sorted once and sent once.
+        routed: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
+        for gather in gathers:
+            key = id(gather.rows), gather.interleave
+            if key not in routed:
+                routed[key] = route(gather.rows, gather.interleave, self._first_rows)
+            group_bytes = gather.interleave * self._columns[gather.column].width * gather.dtype.itemsize
+            for share, (places, rows) in zip(shares, routed[key], strict=True):
+                if len(places):
+                    share.gathers.append(
+                        Gather(
+                            gather.column, rows, gather.dtype, gather.scaling, gather.interleave, share.nbytes
+                        )
+                    )
+                    share.targets.append((gather.offset, places, group_bytes))
+                    share.nbytes += -(-len(places) * group_bytes // _ALIGNMENT) * _ALIGNMENT
+        return shares

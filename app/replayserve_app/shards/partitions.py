@@ -1,0 +1,51 @@
+"""Cutting a dataset into runs of whole episodes, of about equal size."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from ..model import Array, Column
+from ..store.generation import Generation
+from ..store.manifest import column_files
+
+
+@dataclass(frozen=True)
+class Partition:
+    """All that an actor needs to find its rows in the store."""
+
+    episodes: range
+    rows: range
+    columns: dict[str, Column]
+    files: dict[str, Path]  # by column
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * sum(column.row_bytes for column in self.columns.values())
+
+
+def partition(generation: Generation, episodes: int, count: int) -> list[Partition]:
+    """The first `episodes` as `count` runs. Rows have one size, so equal rows are equal bytes."""
+    first_rows = np.concatenate([[0], np.cumsum(generation.records["length"][:episodes] + 1)])
+    # Not resolved: nodes share the path that was given, wherever its links lead on each.
+    folder = generation.folder.absolute() / generation.id
+    files = {name: folder / file for name, file in column_files(generation.header).items()}
+    columns = dict(generation.header.columns)
+    return [
+        Partition(range(start, stop), range(first_rows[start], first_rows[stop]), columns, files)
+        for start, stop in pairwise(balanced_cuts(first_rows, count))
+    ]
+
+
+def balanced_cuts(first_rows: Array, count: int) -> list[int]:
+    """Each run's first episode, then their total. `first_rows` likewise ends with the total of rows."""
+    episodes, cuts = len(first_rows) - 1, [0]
+    for left in range(count, 1, -1):
+        # An even share of what is left, so that one long episode does not starve the runs after it.
+        start = first_rows[cuts[-1]]
+        ideal = start + (first_rows[-1] - start) / left
+        cut = int(first_rows.searchsorted(ideal))
+        cut -= bool(ideal - first_rows[cut - 1] < first_rows[cut] - ideal)
+        cuts.append(min(max(cut, cuts[-1] + 1), episodes - left + 1))
+    return [*cuts, episodes]

@@ -1,0 +1,190 @@
+"""Giving each dataset its shards, and keeping an eye on them.
+
+Modules that import Ray are imported only once `Cluster` has set the variables that Ray reads then.
+"""
+
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replayserve.errors import BadFile, Error, InvalidRequest, NotFound, Overloaded, TooLarge
+
+from ..refusals import InternalError
+from ..runtime.settings import Settings
+from ..store.catalog import Catalog
+from ..store.generation import Generation
+from .capacity import check_capacity, demands
+from .cluster import Cluster
+from .partitions import partition
+
+if TYPE_CHECKING:
+    from .backend import RayBackend
+    from .shard import Shard
+
+logger = logging.getLogger("replayserve")
+
+_WATCH_SECONDS = 0.5
+_SCHEDULE_SECONDS = 60
+
+
+class RayPlacement:
+    def __init__(self, settings: Settings):
+        assert settings.ray
+        if settings.device.startswith("cuda:"):
+            raise InvalidRequest(
+                f"--device {settings.device}: Ray chooses each shard's GPU; use --device cuda"
+            )
+        # While true, a dataset that cannot be sharded is an error. Later ones were stored by another
+        # server, and must not stop this one from serving the rest.
+        self.starting = True
+        self._settings = settings
+        # Rows leave a node through its RAM, so a GPU is taken only on request.
+        self._device = "cpu" if settings.device == "auto" else settings.device
+        self._backends: dict[int, RayBackend] = {}
+        # Also those that were released, for as long as a request still reads them.
+        self._watched: weakref.WeakSet[RayBackend] = weakref.WeakSet()
+        self._been_up: weakref.WeakSet[RayBackend] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._cluster = Cluster(settings.ray)
+        self.address = self._cluster.address
+        from . import backend  # noqa: F401  (its kernel is compiled with the others)
+
+        self._watcher = threading.Thread(target=self._watch, name="watch-shards", daemon=True)
+        self._watcher.start()
+
+    def place(self, name: str, generation: Generation) -> "RayBackend":
+        from .backend import RayBackend
+
+        backend = self._backends.get(generation.key)
+        if backend is None:
+            backend = RayBackend(self._shards_of(name, generation))
+            with self._lock:
+                self._watched.add(backend)
+            if self.starting:
+                self._wait_until_up(backend)
+            self._backends[generation.key] = backend
+        backend.follow(generation.columns.copy())
+        return backend
+
+    def release(self, generation: Generation) -> None:
+        """Its actors end themselves, once no other server uses them either."""
+        self._backends.pop(generation.key, None)
+
+    def trouble(self) -> str | None:
+        """A dataset that came after the start counts only once it has been up."""
+        served = [backend for backend in self._backends.copy().values() if backend in self._been_up]
+        return next(filter(None, (shard.trouble() for backend in served for shard in backend.shards)), None)
+
+    def gauges(self) -> dict[str, tuple[str, float]]:
+        shards = self._shards()
+        up = [shard for shard in shards if not shard.trouble()]
+        return {
+            "shards": ("Shards of all datasets", len(shards)),
+            "shards_up": ("Shards that can answer", len(up)),
+            "shard_bytes": ("Bytes held by the shards that can answer", sum(s.run.nbytes for s in up)),
+            "shard_losses": ("Times that these shards were lost", sum(shard.losses for shard in shards)),
+        }
+
+    def close(self) -> None:
+        self._closed.set()
+        self._watcher.join(4 * _WATCH_SECONDS)
+        self._cluster.leave()
+
+    def _shards(self) -> list["Shard"]:
+        return [shard for backend in self._backends.copy().values() for shard in backend.shards]
+
+    def _shards_of(self, name: str, generation: Generation) -> list["Shard"]:
+        from .shard import Shard
+
+        settings, commit, nodes = self._settings, generation.latest, self._cluster.nodes()
+        if self.starting and settings.shards and settings.shards > commit.episodes:
+            raise InvalidRequest(
+                f"--shards is {settings.shards}, but {name} has only {commit.episodes} episodes, and a shard "
+                "holds whole ones; ask for fewer shards"
+            )
+        count = min(settings.shards or sum("CPU" in node for node in nodes) or 1, commit.episodes)
+        runs = partition(generation, commit.episodes, count)
+        if self.starting:
+            wanted = [demands(run, self._device, settings) for run in runs]
+            check_capacity(name, wanted, [shard.demands for shard in self._shards()], nodes)
+        content = f"{generation.id}, {commit.fingerprint}"
+        return [
+            Shard(f"shard {number} of {count} of {name}", content, run, self._device, settings)
+            for number, run in enumerate(runs, 1)
+        ]
+
+    def _wait_until_up(self, backend: "RayBackend") -> None:
+        """Loading may take as long as it takes; finding a node may not."""
+        deadline = time.monotonic() + _SCHEDULE_SECONDS
+        try:
+            while backend not in self._been_up:
+                if self._closed.wait(0.05):
+                    raise Overloaded("the server is shutting down")
+                for shard in backend.shards:
+                    if shard.report and shard.report.problem:
+                        raise InternalError(str(shard.trouble()))
+                    if shard.report is None and time.monotonic() > deadline:
+                        raise TooLarge(
+                            f"{shard.label} does not fit on any Ray node: "
+                            f"none had {dict(shard.demands)} free "
+                            f"within {_SCHEDULE_SECONDS} s; `ray status` shows what is reserved"
+                        )
+        except Error:
+            if not self._closed.is_set():
+                self._remove(backend)
+            raise
+
+    def _remove(self, backend: "RayBackend") -> None:
+        """An actor that waits for a node cannot end itself."""
+        with self._lock:
+            self._watched.discard(backend)
+        for shard in backend.shards:
+            shard.remove_if_made_here()
+
+    def _watch(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self._refresh()
+            except Exception as error:  # the cluster's head may be away; shards then show as silent
+                logger.warning("cannot ask Ray about the shards: %r", error)
+            self._closed.wait(0.05 if self.starting else _WATCH_SECONDS)
+
+    def _refresh(self) -> None:
+        from .shard import refresh
+
+        with self._lock:
+            backends = list(self._watched)
+        refresh([shard for backend in backends for shard in backend.shards], _WATCH_SECONDS)
+        for backend in backends:
+            if not any(shard.trouble() for shard in backend.shards):
+                self._been_up.add(backend)
+
+
+@contextmanager
+def shards_for_workers(settings: Settings, mounts: Mapping[str, Path]) -> Iterator[Settings]:
+    """Gives the settings with which workers find the shards.
+
+    So bad input stops the server instead of each worker in turn, and all share one private Ray.
+    """
+    with closing(RayPlacement(settings)) as placement:
+        _start_shards(placement, Catalog(settings.data_dir, mounts, read_only=True))
+        yield settings.model_copy(update={"ray": placement.address})
+
+
+def _start_shards(placement: RayPlacement, catalog: Catalog) -> None:
+    generations = {}
+    for name in catalog.names():
+        with suppress(NotFound, BadFile):  # the workers warn of a damaged one
+            generations[name] = catalog.get(name)
+    for name, generation in generations.items():
+        placement.place(name, generation)
+    placement.starting = False
+    # The workers keep them from now on. This process would not notice when one is deleted.
+    for generation in generations.values():
+        placement.release(generation)

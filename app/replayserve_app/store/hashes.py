@@ -1,0 +1,69 @@
+"""A dataset's two hashes. Both are stored, so nothing here may ever give other digits.
+
+The *fingerprint* covers the steps. It chains one hash per episode, so it is the same however the episodes
+were divided among appends. Users keep fingerprints in their checkpoints.
+
+A *checksum* covers the manifest, the log and the episode records, which are quick enough to check at every
+opening. Each line of the checksums' file has the length of the log at one commit, and the checksum at that
+commit. Release 0.1.0 neither writes nor reads the file, so a commit may have no line. An interrupted append
+may leave a torn line, or a line for a commit that was never completed.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ..model import EPISODE, Array, Column, Header
+from ..stopping import check_wanted
+from .disk import append_to_file
+from .manifest import CHECKSUMS, Commit
+
+
+def digest(value: Any) -> str:
+    """Of anything that JSON can hold."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def empty_commit(header: Header) -> Commit:
+    """What comes before a dataset's first write."""
+    return Commit(digest([header.describe_columns(), sorted(header.tuples), header.discrete_action]))
+
+
+def extend_fingerprint(before: Commit, records: Array, columns: Mapping[str, Array]) -> str:
+    """The fingerprint once the episodes of `records` follow `before`. `columns` have the rows of both."""
+    stops = before.rows + np.cumsum(records["length"] + 1)
+    contents = [
+        (rows.reshape(-1).view(np.uint8).data, Column.of(rows).row_bytes)
+        for _, rows in sorted(columns.items())
+    ]
+    described = records.tobytes()
+    link, start = bytes.fromhex(before.fingerprint), before.rows
+    for number, stop in enumerate(map(int, stops)):
+        check_wanted()
+        chain = xxhash.xxh3_128(link + described[number * EPISODE.itemsize : (number + 1) * EPISODE.itemsize])
+        for content, row_bytes in contents:
+            chain.update(content[start * row_bytes : stop * row_bytes])
+        link, start = chain.digest(), stop
+    return link.hex()
+
+
+def checksum_of(manifest: bytes, log: bytes, records: Array) -> bytes:
+    checksum = xxhash.xxh3_128(manifest + log)
+    checksum.update(records.view("u1").data)
+    return checksum.hexdigest().encode()
+
+
+def stored_checksums(files: Path, log_bytes: int) -> list[bytes]:
+    with suppress(FileNotFoundError):
+        return re.findall(rb"\n%d ([0-9a-f]{32})" % log_bytes, (files / CHECKSUMS).read_bytes())
+    return []
+
+
+def store_checksum(files: Path, log_bytes: int, checksum: bytes) -> None:
+    append_to_file(files / CHECKSUMS, b"\n%d %b" % (log_bytes, checksum))

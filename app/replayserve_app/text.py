@@ -1,0 +1,45 @@
+"""Text to and from a terminal: sizes, tables, KEY=VALUE arguments, and names from paths."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from replayserve.errors import InvalidRequest
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that users' text cannot forge a line or steer a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def format_size(nbytes: float) -> str:
+    return tqdm.format_sizeof(nbytes, "B")
+
+
+def format_table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [[printable(f"{cell:,}" if type(cell) is int else str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(indent + line for line in lines)
+
+
+def parse_pairs(arguments: Iterable[str]) -> dict[str, str]:
+    pairs = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise InvalidRequest(f"{argument!r} must have the form KEY=VALUE")
+        pairs[key.strip().replace("-", "_")] = value.strip()
+    return pairs
+
+
+def default_name(path: Path) -> str:
+    """A dataset's name from its file's stem, or from its folder."""
+    if path.is_dir():
+        path = path.resolve()
+        stem = path.parent.name if path.name == "data" else path.name  # Minari's inner folder
+    else:
+        stem = path.stem
+    return re.sub(r"[^A-Za-z0-9._-]", "-", stem).lstrip("._-")[:128] or "dataset"

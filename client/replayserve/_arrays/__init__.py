@@ -1,0 +1,1 @@
+"""Named arrays: their shapes, their nesting, their memory, and their conversion to and from tensors."""

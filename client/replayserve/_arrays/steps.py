@@ -1,0 +1,63 @@
+"""Steps that a program hands over, as the named arrays of a frame."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import InvalidRequest
+from ..frame import Array, Encoder
+from .nesting import flatten
+
+
+def named_arrays(given: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
+    """The leaves of all values that are not None, and the names of tuple branches."""
+    leaves: dict[str, Any] = {}
+    tuples: list[str] = []
+    for name, value in given.items():
+        if value is None or (name == "extras" and not value):
+            continue
+        if name.endswith(("observations", "extras")):
+            flatten(name, value, leaves, tuples)
+        else:
+            leaves[name] = value
+    return {name: as_array(name, value) for name, value in leaves.items()}, tuples
+
+
+def as_array(name: str, value: Any) -> Array:
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except (ValueError, TypeError) as error:
+        raise InvalidRequest(f"{name} is not an array: {error}") from None
+
+
+def buffer_rows(given: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
+    """As `named_arrays`.
+
+    A reward that is one number makes it one step, and one stream may stand for all rows.
+    """
+    arrays, tuples = named_arrays(given)
+    if "rewards" not in arrays:
+        raise InvalidRequest("an add needs rewards")
+    if arrays["rewards"].ndim == 0:
+        return {name: array[None] for name, array in arrays.items()}, tuples
+    for name in ("streams", "priorities"):
+        if name in arrays and arrays[name].ndim == 0:
+            arrays[name] = np.full(len(arrays["rewards"]), arrays[name])
+    return arrays, tuples
+
+
+def steps_frame(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminals: Any,
+    timeouts: Any,
+    next_observations: Any,
+    extras: Any,
+) -> Encoder:
+    given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
+    arrays, tuples = named_arrays(
+        given | {"timeouts": timeouts, "next_observations": next_observations, "extras": extras}
+    )
+    return Encoder({"tuples": tuples}, arrays)

@@ -1,0 +1,108 @@
+"""A file or a folder as the body of a request, in bounded memory."""
+
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tqdm import tqdm
+
+from ..errors import BadFile
+
+CHUNK_BYTES = 1 << 20
+_IMAGE_NAME = re.compile(rb"[^,;\t|\"\r\n]+\.(?:png|jpe?g|bmp|gif|tiff?|webp)", re.IGNORECASE)
+
+
+def progress_bar(label: str, total: int | None, progress: bool | None) -> tqdm:
+    """By default it shows on a terminal only."""
+    return tqdm(
+        desc=label,
+        total=total,
+        unit="B",
+        unit_scale=True,
+        delay=0 if progress else 0.5,
+        disable=None if progress is None else not progress,
+    )
+
+
+class FileChunks:
+    def __init__(self, file: BinaryIO, label: str, progress: bool | None):
+        self.nbytes = file.seek(0, os.SEEK_END)
+        self._file, self._label, self._progress = file, label, progress
+
+    def __iter__(self) -> Iterator[bytes]:
+        with progress_bar(f"Uploading {self._label}", self.nbytes, self._progress) as bar:
+            for start in range(0, self.nbytes, CHUNK_BYTES):
+                size = min(CHUNK_BYTES, self.nbytes - start)
+                with _reading(self._label):  # or it would pass for a network error, and be retried
+                    self._file.seek(start)
+                    chunk = self._file.read(size)
+                if len(chunk) != size:
+                    raise BadFile(f"{self._label} shrank while it was being uploaded")
+                yield chunk
+                bar.update(size)
+
+
+@contextmanager
+def _reading(label: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, zipfile.BadZipFile) as error:
+        raise BadFile(f"{label} cannot be read: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def upload_body(path: Path, progress: bool | None) -> Iterator[FileChunks]:
+    """A file as it is. A folder, or a CSV file with its images, as a zip."""
+    with ExitStack() as stack:
+        with _reading(path):
+            members = [path.resolve()] if path.is_dir() else [path, *_images_of(path)]
+            file: Any
+            if members == [path] and not path.is_dir():
+                file = stack.enter_context(path.open("rb"))
+            else:
+                file = stack.enter_context(tempfile.TemporaryFile())
+                _zip(members, file)
+        yield FileChunks(file, path.name, progress)
+
+
+def _zip(members: list[Path], file: BinaryIO) -> None:
+    root = members[0].parent
+    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+        for member in members:
+            for path in sorted(member.rglob("*")) if member.is_dir() else [member]:
+                if path.is_file():
+                    archive.write(path, path.relative_to(root))
+
+
+def _images_of(path: Path) -> list[Path]:
+    """What holds the images that a CSV file lists, looked for as the server does for a named file."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return []
+    with path.open("rb") as file:
+        if not (first := _IMAGE_NAME.search(file.read(1 << 16))):
+            return []
+        folder, image = path.parent, Path(os.fsdecode(first[0].strip()).replace("\\", "/"))
+        if named := [place for place in (path.with_suffix(".zip"), path.with_suffix("")) if place.exists()]:
+            return named[:1]
+        if (folder / image).is_file():
+            file.seek(0)
+            names = {Path(os.fsdecode(name.strip())) for line in file for name in _IMAGE_NAME.findall(line)}
+            inside = (
+                folder / name for name in sorted(names) if not name.is_absolute() and ".." not in name.parts
+            )
+            return [place for place in inside if place.is_file()]
+    return [place for place in sorted(folder.iterdir()) if _holds(place, image.name)]
+
+
+def _holds(place: Path, name: str) -> bool:
+    if place.is_dir():
+        return (place / name).is_file()
+    if place.suffix.lower() != ".zip" or not zipfile.is_zipfile(place):
+        return False
+    with zipfile.ZipFile(place) as archive:
+        return any(member.rpartition("/")[2] == name for member in archive.namelist())

@@ -1,0 +1,1 @@
+"""Iterators over batches: fetching ahead, saving and restoring their state, and mixing them."""

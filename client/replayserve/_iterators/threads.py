@@ -1,0 +1,51 @@
+"""The threads behind an iterator. They never refer to it, so dropping the iterator ends them."""
+
+import os
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
+
+from .._http.pool import Interrupter
+from .._sources.replies import Fetched, Fetcher
+
+
+class Workers:
+    """Daemon threads, because an executor's would hold up an exit while they retry."""
+
+    def __init__(self, fetcher: Fetcher, count: int):
+        self.pid = os.getpid()
+        self._fetcher = fetcher
+        self._interrupter = Interrupter()
+        self._jobs: SimpleQueue[tuple[Future[Fetched], Mapping[str, Any]] | None] = SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._work, name="replayserve-prefetch", daemon=True)
+            for _ in range(count)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, draw: Mapping[str, Any]) -> Future[Fetched]:
+        future: Future[Fetched] = Future()
+        self._jobs.put((future, draw))
+        return future
+
+    def stop(self) -> None:
+        if self.pid != os.getpid():
+            return
+        self._interrupter.interrupt()
+        for _ in self._threads:
+            self._jobs.put(None)
+        if threading.current_thread() not in self._threads:  # a garbage collection can run anywhere
+            for thread in self._threads:
+                thread.join(6)  # only a connection attempt cannot be interrupted, and it ends before this
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            future, draw = job
+            try:
+                future.set_result(self._fetcher.fetch(draw, self._interrupter))
+            except BaseException as error:
+                future.set_exception(error)
+            del job, future  # or the reply's memory would stay taken until the next job

@@ -1,0 +1,1 @@
+"""Where batches come from. Sampling methods and iterators see only `base.BatchSource`."""

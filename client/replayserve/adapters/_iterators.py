@@ -1,0 +1,55 @@
+"""Prefetching iterators behind the `sample(batch_size)` call that trainers make."""
+
+from typing import Any
+
+import numpy as np
+
+from .._iterators.iterator import BatchIterator
+from .._sampler import Sampler
+
+_MOST_OPEN = 4  # each has threads, and holds the batches that it fetched ahead
+
+
+def global_seed() -> int:
+    """From NumPy's global generator, which is what trainers seed to make their own buffers repeat."""
+    return int(np.random.randint(2**53, dtype=np.int64))
+
+
+def nth_seed(seed: int, number: int) -> int:
+    """`seed` itself for 0. Not a sum, or runs with the seeds 0 and 1 would share streams."""
+    if number == 0:
+        return seed
+    return int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0]) >> 11
+
+
+class Streams:
+    """One iterator per batch shape, opened when that shape is first asked for."""
+
+    def __init__(self, source: Sampler, seed: int | None, **options: Any):
+        self._source, self._seed, self._options = source._frozen(), seed, options
+        self._open: dict[tuple[int, int | None], BatchIterator[Any]] = {}
+        self._opened = 0
+
+    def next(self, batch_size: int, length: int | None = None, **options: Any) -> Any:
+        """Transitions or, with `length`, windows. `options` must follow from the shape."""
+        iterator = self._open.pop((batch_size, length), None)
+        if iterator is None:
+            if self._seed is None:
+                self._seed = global_seed()
+            options |= {**self._options, "seed": nth_seed(self._seed, self._opened)}
+            iterator = open_stream(self._source, batch_size, length, **options)
+            self._opened += 1
+            if len(self._open) == _MOST_OPEN:
+                self._open.pop(next(iter(self._open))).close()
+        self._open[batch_size, length] = iterator  # last, so that the first is the least recently used
+        return next(iterator)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+def open_stream(source: Sampler, batch_size: int, length: int | None, **options: Any) -> BatchIterator[Any]:
+    if length is None:
+        return source.batches(batch_size, **options)
+    return source.window_batches(batch_size, length, **options)
