@@ -24,7 +24,7 @@ EVERYTHING_ON = "everything on"
 # The module, the name in it, and the value that switches the tuning off.
 SWITCHES = {
     "nothing, which shows the noise": None,
-    "the listener's 64 descriptors": ("replayserve_app.server", "_ACCEPTS_PER_TURN", "1"),
+    "the listener's 64 descriptors": ("replayserve_app.api.server", "_ACCEPTS_PER_TURN", "1"),
     "the pacer": ("replayserve_app.api.pacing", "_TURN_SECONDS", "1e9"),
     "Reno on loopback": ("socket", "TCP_CONGESTION", "-1"),
     "`mallopt`": ("platform", "libc_ver", "lambda: ('', '')"),

@@ -1,5 +1,6 @@
 """Reinforcement-learning datasets and replay buffers, as minibatches over HTTP."""
 
+from . import _aliases
 from ._http.updates import Updated
 from ._iterators.iterator import BatchIterator
 from ._iterators.mixing import Mix, mix
@@ -64,3 +65,5 @@ __all__ = [
     "local",
     "mix",
 ]
+
+_aliases.install()

@@ -1,11 +1,11 @@
 """The transitions of a dataset, as adds for a buffer."""
 
 from collections.abc import Iterator
-from math import prod
 from typing import Any
 
 import numpy as np
 
+from ._arrays.columns import parse_columns
 from ._arrays.nesting import flatten, in_branch, nest
 from .dataset import Dataset
 from .info import Info
@@ -38,7 +38,7 @@ def episodes_as_adds(source: Dataset, target: Info, stream: int | None) -> Itera
     ends = np.diff(episodes, append=-1) != 0
     streams = (ends.cumsum() - ends) % target.n_streams if stream is None else np.full(len(ends), stream)
 
-    row_bytes = sum(prod(column["shape"]) * np.dtype(column["dtype"]).itemsize for column in columns.values())
+    row_bytes = sum(column.row_bytes for column in parse_columns(columns).values())
     size = min(_MOST_ROWS, max(1, _ADD_BYTES // (2 * row_bytes)))
     for start in range(0, len(indices), size):
         part = slice(start, start + size)

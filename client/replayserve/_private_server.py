@@ -1,4 +1,4 @@
-"""A server of one's own, for notebooks and tests."""
+"""Starting a server of one's own, for notebooks and tests, and any other module in a process of its own."""
 
 import os
 import re
@@ -10,20 +10,29 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from typing_extensions import Unpack
 
 from .client import Client
 from .errors import Error
-from .options import PathLike
+from .options import PathLike, ReaderOptions
 
 
 @contextmanager
 def local(
-    *paths: PathLike, demo: bool = False, server_args: Sequence[str] = (), **options: Any
+    *paths: PathLike, demo: bool = False, server_args: Sequence[str] = (), **options: Unpack[ReaderOptions]
 ) -> Iterator[Client]:
-    """Serve `paths`, as `replayserve serve` would, on a free loopback port and from a temporary store.
+    """Start a private server for a `with` block, and give a client for it. It needs the `server` extra.
 
-    `options` are reader options, and `server_args` further flags. Needs the `server` extra.
+    It serves `paths` as `replayserve serve` would, on a free loopback port and from a temporary data folder.
+
+    Args:
+        demo: Also serve the two simulated datasets.
+        server_args: Further flags of `replayserve serve`.
+        **options: Reader options for every path.
+
+    Raises:
+        Error: The server did not start. The message has the end of its log.
     """
     # The server makes this folder and removes it, so that it goes even if this process is killed.
     folder = Path(tempfile.gettempdir(), f"replayserve-{uuid.uuid4().hex}")

@@ -1,47 +1,60 @@
 """Minibatches: named arrays that share their first axis."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ._arrays.nesting import first_leaf, flatten, map_leaves, nest
 from .errors import InvalidRequest
 from .frame import Array
-from .transition import FIELDS, Transition
-
-if TYPE_CHECKING:
-    from ._sources.replies import Fetcher
+from .transition import FIELDS, Handle, Transition
 
 Batch = TypeVar("Batch", bound="MiniBatch")
 
 
-class MiniBatch:
-    """The fields are the instance's attributes, and nothing else is."""
+class Provenance(NamedTuple):
+    """Where a batch came from, which is how it finds the single transitions behind its rows."""
 
-    __slots__ = ("__dict__", "_origin", "_transitions")
-    _origin: "Fetcher | None"
+    handle: Handle
+    is_one_step: bool  # with no frame stacks and no n-step sums
+
+
+class MiniBatch:
+    """Named fields that share their first axis, `B`. A field that was not sent raises `AttributeError`."""
+
+    __slots__ = ("__dict__", "_provenance", "_transitions")
+    _provenance: Provenance | None
+    # These are declared for editors. Each is a NumPy array or a torch tensor, or a dict or a tuple of them.
+    observations: Any
+    actions: Any
+    rewards: Any
+    terminals: Any
+    indices: Any
 
     @classmethod
-    def from_fields(cls: type[Batch], fields: dict[str, Any], origin: "Fetcher | None" = None) -> Batch:
+    def from_fields(cls: type[Batch], fields: dict[str, Any], provenance: Provenance | None = None) -> Batch:
+        """A batch that has exactly these fields, without copying them."""
         batch = object.__new__(cls)
-        batch.__dict__, batch._origin = fields, origin
+        batch.__dict__, batch._provenance = fields, provenance
         return batch
 
     def as_dict(self) -> dict[str, Any]:
+        """The fields by name. The arrays are the batch's own, not copies."""
         return self.__dict__.copy()
 
     def to(self: Batch, device: Any) -> Batch:
-        """A batch of torch tensors on `device`."""
+        """A batch of torch tensors on `device`. Raises `InvalidRequest` if torch or the device is missing."""
         from ._arrays import tensors
 
         leaves: dict[str, Any] = {}
         tuples: list[str] = []
         for name, value in self.__dict__.items():
             flatten(name, value, leaves, tuples)
-        return self.from_fields(nest(tensors.move(leaves, device), tuples), self._origin)
+        return self.from_fields(nest(tensors.move(leaves, device), tuples), self._provenance)
 
     def size(self) -> int:
+        """The number of rows, `B`, as `len` gives it."""
         return len(self)
 
     def __len__(self) -> int:
@@ -53,34 +66,64 @@ class MiniBatch:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Without its origin, which holds the client's token.
+        # Without its provenance, which holds the client's token.
         return self.from_fields, (self.__dict__,)
 
     def __repr__(self) -> str:
         shapes = map_leaves(lambda value: list(value.shape), self.__dict__)
         return f"{type(self).__name__}({', '.join(f'{name}={shape}' for name, shape in shapes.items())})"
 
-    def _map(self: Batch, function: Callable[[Any], Any]) -> Batch:
-        return self.from_fields(map_leaves(function, self.__dict__), self._origin)
-
 
 class TrajectoryMiniBatch(MiniBatch):
-    """Windows: each field has the shape (B, K, ...), but `indices`."""
+    """`B` windows of `K` consecutive steps, each within one episode. These are the default fields.
+
+    Attributes:
+        observations: `(B, K, ...)`, or a dict or a tuple of such arrays.
+        actions: `(B, K, A)`, and int64 if discrete.
+        rewards: float32 `(B, K, 1)`.
+        terminals: float32 `(B, K, 1)`.
+        returns_to_go: float32 `(B, K, 1)`, the return from each step to its episode's end.
+        timesteps: int64 `(B, K)`, each step's number within its episode.
+        masks: float32 `(B, K)`, which is 0 on padding.
+        indices: int64 `(B,)`, the numbers that `take_windows` knows these windows by.
+    """
 
     __slots__ = ()
+    timesteps: Any
+    masks: Any
+    returns_to_go: Any
 
 
 class TransitionMiniBatch(MiniBatch):
-    """Transitions: each field has a row per transition."""
+    """`B` transitions. Indexing and iteration give `Transition` objects. These are the default fields.
+
+    Attributes:
+        observations: `(B, ...)`, or a dict or a tuple of such arrays.
+        next_observations: Like `observations`, and zeros after a terminal step whose successor is unknown.
+        actions: `(B, A)`, and int64 if discrete.
+        next_actions: Like `actions`, and zeros past the episode's end unless the file stores an action there.
+        rewards: float32 `(B, 1)`, the discounted sum over the transition's steps.
+        next_rewards: The same sum, under d3rlpy 0.x's name for it.
+        terminals: float32 `(B, 1)`, which is 1 at a termination and 0 at a time limit.
+        indices: int64 `(B,)`, the transitions' numbers in a dataset or their ids in a buffer.
+    """
 
     __slots__ = ()
     _transitions: list[Transition]
+    next_observations: Any
+    next_actions: Any
+    next_rewards: Any
 
     def __init__(
         self, transitions: Iterable[Transition], n_frames: int = 1, n_steps: int = 1, gamma: float = 0.99
     ):
-        """Frame stacks and n-step sums are fetched from where the transitions came from."""
-        self._transitions, self._origin = list(transitions), None
+        """Stack transitions. Frame stacks and n-step sums are fetched from where they came from.
+
+        Raises:
+            InvalidRequest: There are none, or `n_frames` or `n_steps` is given for transitions with no
+                source.
+        """
+        self._transitions, self._provenance = list(transitions), None
         if not self._transitions:
             raise InvalidRequest("a batch needs at least one transition")
         if (n_frames, n_steps) == (1, 1):
@@ -93,34 +136,25 @@ class TransitionMiniBatch(MiniBatch):
             raise InvalidRequest(
                 "n_frames and n_steps need transitions of an episode, or of a batch that has indices"
             )
+        options = {"n_frames": n_frames, "n_steps": n_steps, "gamma": gamma}
         parts = [
-            source.take(
-                [self._transitions[row].index for row in rows],
-                n_frames=n_frames,
-                n_steps=n_steps,
-                gamma=gamma,
-            )
+            source.take([self._transitions[row].index for row in rows], **options).as_dict()
             for source, rows in by_source.items()
         ]
-        self.__dict__ = merge(
-            [part.__dict__ for part in parts], np.argsort(np.concatenate([*by_source.values()]))
-        )
+        self.__dict__ = merge(parts, np.argsort(np.concatenate([*by_source.values()])))
 
     @property
     def transitions(self) -> list[Transition]:
-        """Single steps with single frames, even if the batch has stacks or n-step sums."""
+        """A one-step, one-frame `Transition` for each row. They are fetched if the batch has other rows."""
         try:
             return self._transitions
         except AttributeError:
             pass
         fields = map_leaves(_on_host, self.__dict__)
-        source = self._origin.source if self._origin and "indices" in fields else None
-        if (
-            self._origin
-            and source is not None
-            and not (self._origin.is_one_step and fields.keys() >= FIELDS.keys())
-        ):
-            fields = source.take(fields["indices"]).__dict__
+        source = self._provenance.handle if self._provenance and "indices" in fields else None
+        is_complete = self._provenance and self._provenance.is_one_step and fields.keys() >= FIELDS.keys()
+        if source is not None and not is_complete:
+            fields = source.take(fields["indices"]).as_dict()
         self._transitions = [Transition.from_row(fields, row, source) for row in range(len(self))]
         return self._transitions
 

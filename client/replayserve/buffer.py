@@ -1,10 +1,11 @@
 """A handle on a replay buffer."""
 
-import os
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from . import frame
 from ._arrays.columns import image_shapes
 from ._arrays.steps import as_array, buffer_rows
 from ._extending import episodes_as_adds
+from ._forks import per_process
 from ._http.pool import Interrupter
 from ._http.replies import Reply
 from ._http.requests import once, route, to_json
@@ -21,6 +23,8 @@ from ._http.transport import WHOLE_DATASET_SECONDS, Transport
 from ._http.updates import Updated, Updates
 from ._http.waiting import wait_in_slices
 from ._sampler import Sampler
+from ._sources.base import BatchSource, Kind
+from ._sources.replies import Endpoint, ReplySource
 from .dataset import Dataset
 from .errors import InvalidRequest
 from .info import Info
@@ -31,7 +35,14 @@ BUFFER_KEYS = ("name", "capacity", "columns")  # a reply without these is not a 
 
 
 class Added(NamedTuple):
-    """A row per step. Returns and lengths are 0 unless the step ends an episode."""
+    """What an add stored. Each array has the shape `(N,)`, for its `N` steps.
+
+    Attributes:
+        ids: The steps' ids, which `take` and `update_priorities` know them by.
+        episode_returns: The episode's return where a step ends one, and otherwise 0.
+        episode_lengths: The episode's length where a step ends one, and otherwise 0.
+        episode_start_ids: The id of the first step of each step's episode.
+    """
 
     ids: frame.Array
     episode_returns: frame.Array
@@ -48,20 +59,26 @@ class _Identity:
 
 
 class Buffer(Sampler):
+    """A handle on a replay buffer. `Client.create_buffer` and `Client.buffer` return one.
+
+    A *stream* holds the steps of one environment or actor, in order. Every step has an id that is never
+    reused. The methods raise `NotFound` once the buffer has been deleted.
+    """
+
     _default_prefetch = 0
 
     def __init__(self, transport: Transport, info: Mapping[str, Any]):
         self._transport, self.name = transport, info["name"]
         self._route = route("buffers", self.name)
         self._note(info)
-        self._start_in_this_process()
 
     @property
     def info(self) -> Info:
-        """Fetched anew each time."""
+        """The buffer's settings, size and columns, fetched anew each time."""
         return self._note(self._transport.request_json("GET", self._route, keys=BUFFER_KEYS))
 
     def size(self) -> int:
+        """The number of steps that it holds now, as `len` gives it."""
         return len(self)
 
     def __len__(self) -> int:
@@ -81,9 +98,25 @@ class Buffer(Sampler):
         priorities: Any = None,
         timeout: float | None = None,
     ) -> Added:
-        """Store a row per step, or one step if `rewards` is one number.
+        """Store `N` steps, all of them exactly once or none. If `rewards` is one number, it is one step.
 
-        All of them are stored once, or none.
+        The first add fixes the buffer's columns. Arrays may also be torch tensors or lists.
+
+        Args:
+            observations: `(N, ...)`, or a dict or a tuple of such arrays. `next_observations` is the same.
+            actions: `(N, A)` or `(N,)`. Integers and booleans are discrete.
+            rewards: `(N,)`.
+            terminals: `(N,)`, true at a termination. `timeouts` is true at a time limit.
+            extras: Further columns by name, each `(N, ...)`.
+            streams: Each row's stream, or one for all. Without it, a buffer of several streams needs one row
+                for each.
+            priorities: `(N,)`, or one for all. By default, new steps get the highest priority.
+            timeout: How many seconds to wait if `samples_per_insert` holds the add back; 60 by default.
+
+        Raises:
+            InvalidRequest: The arrays differ in length, or do not fit the buffer's columns.
+            TooLarge: The add, or the memory that the buffer would need, is over a limit of the server's.
+            Timeout: Sampling did not catch up within `timeout`.
         """
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
@@ -97,15 +130,22 @@ class Buffer(Sampler):
         flush_seconds: float = 0.05,
         timeout: float | None = None,
     ) -> Writer:
-        """Sends steps in the background: when `batch_size` are waiting, or the oldest has waited
-        `flush_seconds`.
+        """A `Writer`, which collects steps and sends them in the background.
+
+        It sends once `batch_size` steps are waiting, or the oldest has waited `flush_seconds`. Steps go to
+        `stream` unless an add names others, and `timeout` is that of `add`.
+
+        Raises `InvalidRequest` if the buffer has no such stream.
         """
-        return Writer(self, self._known["n_streams"], stream, batch_size, flush_seconds, timeout)
+        send = partial(self._add, timeout=timeout)
+        writer = Writer(send, self._known["n_streams"], stream, batch_size, flush_seconds)
+        self._transport.close_with(writer)
+        return writer
 
     def extend(self, source: "Dataset | Buffer", *, stream: int | None = None) -> None:
-        """Add the transitions of a dataset, view or buffer.
+        """Add the transitions of a dataset, a view or a buffer. It raises what `add` does.
 
-        Its episodes go to the streams in turn, or all to `stream`.
+        The source's episodes go to the streams in turn, or all to `stream`.
         """
         if isinstance(source, Dataset):
             for given in episodes_as_adds(source, self.info, stream):
@@ -113,19 +153,18 @@ class Buffer(Sampler):
         elif not isinstance(source, Buffer):
             raise InvalidRequest(f"extend takes a Dataset or a Buffer, not {type(source).__name__}")
         elif len(source):
-            # Through a snapshot, since the source may be evicting steps meanwhile.
-            snapshot = source.to_dataset(f"snapshot-{uuid.uuid4().hex}")
-            try:
+            with source.snapshot() as snapshot:  # since the source may be evicting steps meanwhile
                 self.extend(snapshot, stream=stream)
-            finally:
-                snapshot._transport.delete(snapshot._route, patience=WHOLE_DATASET_SECONDS)
 
     def update_priorities(self, ids: Any, priorities: Any, *, wait: bool = True) -> Updated | None:
-        """Set the priorities of these steps. Updates from one handle are applied in order.
+        """Set the priorities of the steps `ids`, as `(N,)` or one for all. Updates are applied in order.
 
-        With `wait=False` the update rides on this handle's next request for batches, which saves a round
-        trip, or is sent in the background if none comes within 50 ms. If that fails, the handle's next
-        update or draw raises the error.
+        With `wait=False` it returns None at once. The update then travels with this handle's next request for
+        batches, which saves a round trip, or is sent in the background if none comes within 50 ms. If that
+        fails, the handle's next update or draw raises the error.
+
+        Raises:
+            InvalidRequest: The buffer has no `alpha`, or a priority is negative or not finite.
         """
         ids, priorities = as_array("ids", ids).reshape(-1), as_array("priorities", priorities)
         arrays = {
@@ -134,43 +173,72 @@ class Buffer(Sampler):
         }
         # What the server would refuse is sent at once, so that the error comes from this call.
         if wait or self._known["alpha"] is None or not _is_plain_update(**arrays):
-            return self._own_updates().send(arrays)
-        self._own_updates().put(
+            return self._updates.send(arrays)
+        self._updates.put(
             {"ids": ids.astype(np.int64), "priorities": arrays["priorities"].astype(np.float64)}
         )
         return None
 
     def prev(self, ids: Any) -> frame.Array:
-        """The step before each in its episode. The first that is held maps to itself."""
+        """The id of the step before each of `ids` in its episode, in the shape of `ids`.
+
+        The first step that is held maps to itself. Raises `InvalidRequest` for a step that is not held.
+        """
         return self._links("prev", ids)
 
     def next(self, ids: Any) -> frame.Array:
-        """The step after each in its episode. The last maps to itself."""
+        """The id of the step after each of `ids` in its episode, in the shape of `ids`.
+
+        The last step maps to itself. Raises `InvalidRequest` for a step that is not held.
+        """
         return self._links("next", ids)
 
     def unfinished(self) -> frame.Array:
-        """The newest step of each stream whose episode goes on."""
+        """int64 `(N,)`: the id of the newest step of each stream whose episode goes on."""
         return self._transport.request_frame("POST", f"{self._route}/unfinished").arrays["ids"]
 
     def ids(self) -> frame.Array:
-        """Of all steps held, ascending."""
+        """int64 `(size,)`: the ids of all steps held, ascending."""
         return self._transport.request_frame("POST", f"{self._route}/ids").arrays["ids"]
 
     def reset(self) -> None:
+        """Drop every step. The columns stay, and ids go on counting."""
         self._transport.request("POST", f"{self._route}/reset", headers=once())
 
     def to_dataset(self, name: str, *, overwrite: bool = False) -> Dataset:
+        """Store the steps as a dataset, oldest episode first, and return a handle on it.
+
+        Raises:
+            AlreadyExists: The name is taken, and `overwrite` was not given.
+            InvalidRequest: The buffer is empty.
+        """
         content, path = {"name": name, "overwrite": overwrite}, f"{self._route}/to_dataset"
-        return Dataset(
-            self._transport,
-            self._transport.request_json(
-                "POST", path, content, headers=once(), patience=WHOLE_DATASET_SECONDS
-            ),
-        )
+        return Dataset(self._transport, self._transport.store_dataset("POST", path, content))
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Dataset]:
+        """The steps as a temporary dataset, which is deleted when the `with` block ends. See `to_dataset`."""
+        dataset = self.to_dataset(f"snapshot-{uuid.uuid4().hex}")
+        try:
+            yield dataset
+        finally:
+            self._transport.delete(route("datasets", dataset.name), extra_seconds=WHOLE_DATASET_SECONDS)
 
     def delete(self) -> None:
-        self._own_updates().discard()
+        """Delete the buffer and its steps from the server."""
+        self._updates.discard()
         self._transport.delete(self._route)
+
+    def batch_source(self, kind: Kind, options: Mapping[str, Any], device: Any = None) -> BatchSource:
+        # `flush` looks the updates up anew, since a forked child has its own.
+        endpoint = Endpoint(
+            self, self._transport, self._post, lambda: self._images, flush=lambda: self._updates.flush()
+        )
+        return ReplySource(endpoint, kind, options, device)
+
+    def neighbour(self, index: int, direction: int) -> Transition | None:
+        found = self._links("prev" if direction < 0 else "next", [index])
+        return None if found[0] == index else self.take(found)[0]
 
     def __repr__(self) -> str:
         return f"Buffer({self.name!r}, capacity={self._known['capacity']:,})"
@@ -178,16 +246,15 @@ class Buffer(Sampler):
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffer, (self._transport, self._known)
 
-    def _start_in_this_process(self) -> None:
-        self._identities: deque[_Identity] = deque()
-        self._updates = Updates(self._transport, self._route)
-        self._transport.close_with(self._updates)
-        self._pid = os.getpid()  # last, since it tells other threads that the rest is ready
+    @per_process
+    def _idle_identities(self) -> deque[_Identity]:
+        return deque()
 
-    def _own_updates(self) -> Updates:
-        if self._pid != os.getpid():
-            self._start_in_this_process()
-        return self._updates
+    @per_process
+    def _updates(self) -> Updates:
+        updates = Updates(self._transport, self._route)
+        self._transport.close_with(updates)
+        return updates
 
     def _note(self, info: Mapping[str, Any]) -> Info:
         self._known = Info(info)
@@ -200,10 +267,6 @@ class Buffer(Sampler):
             raise InvalidRequest(f"buffer {self.name!r} has no columns yet; its first add fixes them")
         return info
 
-    @property
-    def _image_shapes(self) -> Mapping[str, tuple[int, ...]]:
-        return self._images
-
     def _add(
         self,
         arrays: dict[str, frame.Array],
@@ -211,10 +274,8 @@ class Buffer(Sampler):
         timeout: float | None,
         interrupter: Interrupter | None = None,
     ) -> Added:
-        if self._pid != os.getpid():
-            self._start_in_this_process()
         try:
-            identity = self._identities.pop()
+            identity = self._idle_identities.pop()
         except IndexError:
             identity = _Identity()
         identity.sequence += 1
@@ -226,47 +287,31 @@ class Buffer(Sampler):
                 "POST", f"{self._route}/steps", content, frequent=True, wait=wait, interrupter=interrupter
             )
 
+        is_limited = bool(self._known["samples_per_insert"])
         try:
-            reply = wait_in_slices(
-                send,
-                timeout and float(timeout),
-                is_limited=bool(self._known["samples_per_insert"]),
-                client_timeout=self._transport.timeout,
-            )
+            reply = wait_in_slices(send, timeout and float(timeout), is_limited, self._transport.timeout)
         finally:
-            self._identities.append(identity)
+            self._idle_identities.append(identity)
         return Added(**reply.arrays)
 
-    def _post(self, action: str, options: dict[str, Any], extra: dict[str, Any]) -> Reply:
+    def _post(self, kind: Kind, options: dict[str, Any], extra: dict[str, Any]) -> Reply:
         # These annotations are quoted because they would otherwise be evaluated for every draw.
         def draw(seconds: "float | None", wait: "Wait | None") -> Reply:
             text = to_json(options if seconds is None else {**options, "timeout": seconds})
-            return self._own_updates().draw(action, text, wait=wait, **extra)
+            return self._updates.draw(kind, text, wait=wait, **extra)
 
-        reply = wait_in_slices(
-            draw,
-            options.get("timeout"),
-            is_limited=bool(self._known["min_size"] or self._known["samples_per_insert"]),
-            client_timeout=self._transport.timeout,
-        )
+        is_limited = bool(self._known["min_size"] or self._known["samples_per_insert"])
+        reply = wait_in_slices(draw, options.get("timeout"), is_limited, self._transport.timeout)
         if not self._known["columns"]:
             self._described()  # it has them now, and they say how images should travel
         return reply
 
-    def _settle(self) -> None:
-        self._own_updates().flush()
-
     def _links(self, action: str, ids: Any) -> frame.Array:
         ids = as_array("ids", ids)
-        return (
-            self._transport.request_frame("POST", f"{self._route}/{action}", frame.Encoder({}, {"ids": ids}))
-            .arrays["ids"]
-            .reshape(ids.shape)
+        reply = self._transport.request_frame(
+            "POST", f"{self._route}/{action}", frame.Encoder({}, {"ids": ids})
         )
-
-    def _neighbour(self, index: int, direction: int) -> Transition | None:
-        found = self._links("prev" if direction < 0 else "next", [index])
-        return None if found[0] == index else self.take(found)[0]
+        return reply.arrays["ids"].reshape(ids.shape)
 
 
 def _is_plain_update(ids: frame.Array, priorities: frame.Array) -> bool:

@@ -37,6 +37,8 @@ _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 @dataclass(slots=True)
 class Frame:
+    """A decoded frame: its `meta`, and its `arrays` by name, which are views of the frame's bytes."""
+
     meta: dict[str, Any]
     arrays: dict[str, Array]
     _data_start: int
@@ -44,7 +46,7 @@ class Frame:
 
     @property
     def offsets(self) -> dict[str, int]:
-        """Of each array, from the start of the frame."""
+        """Where each array begins, in bytes from the start of the frame."""
         return {name: self._data_start + offset for name, _, _, offset in self._entries}
 
 
@@ -116,16 +118,17 @@ def _wire_dtype(name: str, array: Array) -> np.dtype[Any]:
 
 
 def encode(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
+    """A whole frame. Raises `FrameError` if an array is not numeric, or they exceed 4 GiB together."""
     return b"".join(Encoder(meta, arrays))
 
 
 def has_arrays(buffer: Any) -> bool:
-    """Found without reading `meta` or any array's entry."""
+    """Whether a frame has any array. It reads neither `meta` nor any array's entry."""
     return _read_header(memoryview(buffer), MAX_HEADER_BYTES, skip_meta=True)[1] != b"\x80"
 
 
 def decode(buffer: Any, most_header_bytes: int = MAX_HEADER_BYTES) -> Frame:
-    """Read a frame. Its arrays are views of `buffer`, and writable if that is."""
+    """Read a frame, or raise `FrameError`. Its arrays are views of `buffer`, and writable if that is."""
     view = memoryview(buffer)
     meta, packed, start = _read_header(view, most_header_bytes)
     if not isinstance(meta, dict) or not packed:

@@ -1,3 +1,252 @@
+"""The keyword options of the SDK, as types that an editor completes and mypy checks.
+
+They are only types: the server checks the values, and raises `InvalidRequest` for a bad or an unknown one.
+"""
+
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 PathLike = str | os.PathLike[str]
+Order = Literal["uniform", "shuffled", "sequential"]
+Padding = Literal["zero", "edge"]
+RewardTiming = Literal["action", "arrival"]
+Bounds = Sequence[float | None]  # low and high; None leaves that side open
+# `{"shift": ..., "scale": ...}`, or such dicts nested like the observations, as in `info.normalization`.
+Numbers = Mapping[str, Any] | list[Any] | tuple[Any, ...]
+
+
+class Split(TypedDict, total=False):
+    """One part of a random split of the episodes. `part` is required; the others default to 0.9 and 0."""
+
+    part: Literal["train", "test"]
+    train_fraction: float
+    seed: int
+
+
+class Subsample(TypedDict, total=False):
+    """A share of the transitions. `fraction` is required. Without `shuffle`, the first ones are kept."""
+
+    fraction: float
+    shuffle: bool
+    seed: int
+
+
+class ViewOptions(TypedDict, total=False):
+    """The keys of a view's recipe, which are applied in this order.
+
+    Attributes:
+        parent: Another recipe, to whose result these keys apply.
+        episodes: Keep the episodes with these numbers.
+        min_return: Keep episodes whose return is at least this.
+        max_return: Keep episodes whose return is at most this.
+        top_fraction: Keep this share of the episodes, those with the highest returns.
+        split: Keep one part of a random split, or a split that the file names.
+        subsample: Keep a share of the transitions. Such a view has no windows.
+        reward_clip: Clip rewards to `[low, high]`.
+        reward_normalize: Normalise rewards by this method, or by given numbers.
+        reward_scale: Multiply rewards by this.
+        reward_shift: Then add this to them.
+        observation_normalize: Normalise floating-point observations by this method, or by given numbers.
+        action_normalize: Scale continuous actions to -1..1, or by given numbers.
+        action_clip: Then clip them to `[low, high]`.
+        eps: What "standard" adds to the standard deviation; 1e-3 by default.
+    """
+
+    parent: Mapping[str, Any] | None
+    episodes: Iterable[int] | None
+    min_return: float | None
+    max_return: float | None
+    top_fraction: float | None
+    split: Split | str | None
+    subsample: Subsample | None
+    reward_clip: Bounds | None
+    reward_normalize: Literal["min_max", "standard", "return_range"] | Numbers | None
+    reward_scale: float | None
+    reward_shift: float | None
+    observation_normalize: Literal["standard", "min_max"] | Numbers | None
+    action_normalize: Literal["min_max"] | Numbers | None
+    action_clip: Bounds | None
+    eps: float | None
+
+
+class CommonOptions(TypedDict, total=False):
+    """Options of every sampling method.
+
+    Attributes:
+        float32: Cast float64 columns to float32; True by default.
+        n_frames: Stack this many frames of each image observation on its channel axis, oldest first.
+        frame_padding: What stands for frames before an episode's start: zeros, or its first frame.
+        view: Datasets only. A recipe to apply for this call.
+        fingerprint: Datasets only. Use the dataset as it was when it had this fingerprint.
+        beta: Buffers only. Add the field `weights`, with importance weights to this power.
+        full_stacks_only: Buffers only. Draw only steps whose frame stack needs no padding.
+        timeout: Buffers only. How many seconds to wait until something can be drawn.
+    """
+
+    float32: bool
+    n_frames: int
+    frame_padding: Padding
+    view: ViewOptions | None
+    fingerprint: str | None
+    beta: float | None
+    full_stacks_only: bool
+    timeout: float | None
+
+
+class FieldOptions(TypedDict, total=False):
+    """Which fields a batch has.
+
+    Attributes:
+        fields: Send exactly these fields, columns or branches of columns.
+        return_gamma: The discount of `returns_to_go`; 1 by default.
+    """
+
+    fields: Sequence[str] | None
+    return_gamma: float
+
+
+class NStepOptions(TypedDict, total=False):
+    """How far a transition reaches.
+
+    Attributes:
+        n_steps: Steps per transition, or fewer at a terminal and at the episode's end; 1 by default.
+        gamma: The discount with which their rewards are summed; 0.99 by default.
+        reward_timing: With "arrival", `rewards` is the reward that came with the observation.
+    """
+
+    n_steps: int
+    gamma: float
+    reward_timing: RewardTiming
+
+
+class PaddingOptions(TypedDict, total=False):
+    """How windows meet the ends of their episodes.
+
+    Attributes:
+        pad_before: A window may start this many steps before its episode; 0 by default.
+        pad_after: A window may end this many steps after its episode; 0 by default.
+        padding: Whether padded steps are zeros, which is the default, or repeat the nearest real step.
+        lengths: Send only the first so many steps of the fields named here.
+    """
+
+    pad_before: int
+    pad_after: int
+    padding: Padding
+    lengths: Mapping[str, int] | None
+
+
+class SeriesOptions(TypedDict, total=False):
+    """Which batches of which series are drawn.
+
+    Attributes:
+        seed: Determines the series; from 0 to 2^53, and random by default.
+        step: The position in the series of the first batch.
+        order: With replacement, which is the default; a new permutation for each epoch; or as stored.
+            Buffers have only "uniform".
+        rank: This rank gets batch `step * world_size + rank` of the series.
+        world_size: The number of ranks that share the series.
+    """
+
+    seed: int | None
+    step: int
+    order: Order
+    rank: int
+    world_size: int
+
+
+class IteratorOptions(SeriesOptions, total=False):
+    """Options that only iterators have.
+
+    Attributes:
+        epochs: Stop after this many passes over the data. It needs an `order` other than "uniform".
+        prefetch: The most batches to fetch ahead. A dataset's default is as many as keep the link busy, and a
+            buffer's is 0, which uses no threads.
+    """
+
+    epochs: float | None
+    prefetch: int | None
+
+
+class TakeOptions(CommonOptions, FieldOptions, NStepOptions):
+    """The options of `take`."""
+
+
+class SampleOptions(TakeOptions, SeriesOptions, total=False):
+    """The options of `sample`. With `n_batches`, that many consecutive batches come joined as one."""
+
+    n_batches: int
+
+
+class BatchesOptions(TakeOptions, IteratorOptions):
+    """The options of `batches`."""
+
+
+class TakeWindowsOptions(CommonOptions, FieldOptions, PaddingOptions):
+    """The options of `take_windows`."""
+
+
+class SampleWindowsOptions(TakeWindowsOptions, SeriesOptions, total=False):
+    """The options of `sample_windows`. With `n_batches`, that many consecutive batches come joined as one."""
+
+    n_batches: int
+
+
+class WindowBatchesOptions(TakeWindowsOptions, IteratorOptions):
+    """The options of `window_batches`."""
+
+
+class ReaderOptions(TypedDict, total=False):
+    """How to read a dataset. Whatever is left out follows the file.
+
+    Attributes:
+        format: The file's format. By default it is recognised from the content.
+        discrete_action: Whether actions are discrete, whatever the file and its dtype say.
+        action_size: The number of discrete actions, for data in which the highest is never taken.
+        episode_ends: With "timeouts", terminal flags do not end episodes, as AntMaze needs.
+        max_episode_steps: A time limit for files that have no timeouts.
+        stored_reward_timing: Whether the file keeps a reward on the row of its action, or one row later.
+        kind: PantheonRL only. The kind of recording.
+        observation_size: PantheonRL only. The number of columns in one observation.
+        agent: PantheonRL only. The player whose moves become steps.
+        image_size: Resize image observations to this height and width.
+    """
+
+    format: str | None
+    discrete_action: bool | None
+    action_size: int | None
+    episode_ends: Literal["flags", "timeouts"] | None
+    max_episode_steps: int | None
+    stored_reward_timing: RewardTiming | None
+    kind: Literal["single", "turn_based", "simultaneous"] | None
+    observation_size: int | None
+    agent: Literal["ego", "partner"] | None
+    image_size: int | None
+
+
+class UploadOptions(ReaderOptions, total=False):
+    """Reader options, and `overwrite`, which replaces a dataset that has the same name."""
+
+    overwrite: bool
+
+
+class BufferOptions(TypedDict, total=False):
+    """The settings of a new replay buffer, apart from its capacity.
+
+    Attributes:
+        n_streams: One for each environment or actor. They share the capacity evenly.
+        complete_episodes_only: Steps can be drawn only once their episode has ended.
+        alpha: Draw in proportion to priority to this power. Without it, draws are uniform.
+        min_size: Sampling waits until the buffer has this many steps.
+        samples_per_insert: Hold the number of sampled rows for each added step near this.
+        slack: How many rows sampling may be ahead of that ratio, or behind it; 1,024 by default.
+        durable: Keep acknowledged steps through a crash or a restart; True by default.
+    """
+
+    n_streams: int
+    complete_episodes_only: bool
+    alpha: float | None
+    min_size: int
+    samples_per_insert: float | None
+    slack: float
+    durable: bool

@@ -1,44 +1,34 @@
 """An actor's steps, collected and sent in the background."""
 
-import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ._arrays.steps import buffer_rows
+from ._forks import ProcessBound
 from ._http.pool import Interrupter
 from .errors import Closed, InvalidRequest
 from .frame import Array
 
-if TYPE_CHECKING:
-    from .buffer import Buffer
-
 _MOST_WAITING_BYTES = 16 << 20
 _MOST_WAITING_BATCHES = 16
 
-Rows = tuple[dict[str, Array], list[str]]
+Rows = tuple[dict[str, Array], list[str]]  # arrays by name, and the branches that are tuples
+Send = Callable[..., object]  # takes the two parts of `Rows`, and an `interrupter`
 
 
 class Writer:
-    """Steps are safe once `flush` or `close` has returned.
+    """Collects an actor's steps, and sends them in the background. `Buffer.writer` returns one.
 
-    When an add fails, the next call raises its error, and so does every call after that: later steps
-    would leave a gap in the episode.
+    Steps are safe once `flush` or `close` has returned. When sending fails, the next call raises that error,
+    and so does every call after it, because later steps would leave a gap in the episode.
     """
 
-    def __init__(
-        self,
-        buffer: "Buffer",
-        n_streams: int,
-        stream: int | None,
-        batch_size: int,
-        flush_seconds: float,
-        timeout: float | None,
-    ):
+    def __init__(self, send: Send, n_streams: int, stream: int | None, batch_size: int, flush_seconds: float):
         if stream is not None and not 0 <= stream < n_streams:
             raise InvalidRequest(f"stream is {stream}, and the buffer has streams 0 to {n_streams - 1}")
         if batch_size < 1 or flush_seconds < 0:
@@ -47,9 +37,8 @@ class Writer:
                 f"they are {batch_size} and {flush_seconds}"
             )
         self._n_streams, self._stream = n_streams, 0 if n_streams == 1 else stream
-        self._queue = _Queue(buffer, batch_size, flush_seconds, timeout)
+        self._queue = _Queue(send, batch_size, flush_seconds)
         self._finish = weakref.finalize(self, self._queue.finish)  # also at exit
-        buffer._transport.close_with(self)
 
     def add(
         self,
@@ -64,9 +53,13 @@ class Writer:
         streams: Any = None,
         priorities: Any = None,
     ) -> None:
-        """As `Buffer.add`.
+        """Queue steps, in the shapes that `Buffer.add` takes. It waits only if too much is still unsent.
 
-        The arrays are copied, so the caller may reuse them. Waits if too much is unsent.
+        The arrays are copied, so the caller may reuse them.
+
+        Raises:
+            InvalidRequest: The arrays differ in length, or it is unclear which streams they belong to.
+            Closed: The writer is closed, or this is a forked child of the process that made it.
         """
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
@@ -91,7 +84,7 @@ class Writer:
         self._queue.put(({name: rows.copy() for name, rows in arrays.items()}, tuples))
 
     def flush(self) -> None:
-        """Wait until the server has acknowledged every step so far."""
+        """Wait until the server has acknowledged every step so far, or raise why it has not."""
         self._queue.flush()
 
     def close(self) -> None:
@@ -105,18 +98,12 @@ class Writer:
         self.close()
 
 
-class _Queue:
-    """All that the sending thread needs, apart from the Writer, so that dropping a Writer flushes and
-    ends it.
-    """
+class _Queue(ProcessBound):
+    """All that the sending thread needs. It does not refer to the Writer, so that dropping one closes it."""
 
-    def __init__(self, buffer: "Buffer", batch_size: int, flush_seconds: float, timeout: float | None):
-        self._buffer, self._batch_size, self._flush_seconds, self._timeout = (
-            buffer,
-            batch_size,
-            flush_seconds,
-            timeout,
-        )
+    def __init__(self, send: Send, batch_size: int, flush_seconds: float):
+        super().__init__()
+        self._send, self._batch_size, self._flush_seconds = send, batch_size, flush_seconds
         self._changed = threading.Condition()
         self._waiting: list[Rows] = []
         self._steps = self._nbytes = 0  # of those waiting
@@ -151,7 +138,7 @@ class _Queue:
             self._raise_failure()
 
     def finish(self) -> None:
-        if self._interrupter.pid != os.getpid():
+        if self.is_inherited:
             return
         with self._changed:
             self._closed = True
@@ -166,7 +153,7 @@ class _Queue:
 
     def _check_process(self) -> None:
         """A fork copies neither the sending thread nor the release of any lock that it held."""
-        if self._interrupter.pid != os.getpid():
+        if self.is_inherited:
             raise Closed("a writer belongs to the process that made it; call buffer.writer() in this one")
 
     def _raise_failure(self) -> None:
@@ -183,7 +170,7 @@ class _Queue:
         try:
             while adds := self._take():
                 for arrays, tuples in _joined(adds):
-                    self._buffer._add(arrays, tuples, self._timeout, self._interrupter)
+                    self._send(arrays, tuples, interrupter=self._interrupter)
                     with self._changed:
                         self._unacknowledged -= len(arrays["rewards"])
                         self._changed.notify_all()

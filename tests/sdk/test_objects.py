@@ -10,10 +10,10 @@ import replayserve
 from formats.support import file_f, write_hdf5
 from replayserve import TransitionMiniBatch
 from replayserve._extending import _BATCH_FIELDS, _MAIN
-from replayserve._iterators.iterator import _DEFAULTS
+from replayserve._iterators.state import _DEFAULTS
 from replayserve_app.model import Column, Header
-from replayserve_app.sampling.fields import _transition_fields
 from replayserve_app.sampling.options import TransitionContent, TransitionRequest, WindowRequest
+from replayserve_app.sampling.specs import built_in_arrays as _transition_fields
 
 
 @pytest.fixture

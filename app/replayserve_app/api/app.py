@@ -28,8 +28,8 @@ _DIRECT: dict[str, Endpoint] = {
     "/v1/datasets/{name}/windows": batches.windows,
     "/v1/buffers/{name}/steps": buffer_steps.add,
     "/v1/buffers/{name}/priorities": buffer_steps.update_priorities,
-    "/v1/buffers/{name}/sample": buffer_steps.sample_buffer,
-    "/v1/buffers/{name}/windows": buffer_steps.buffer_windows,
+    "/v1/buffers/{name}/sample": batches.sample_buffer,
+    "/v1/buffers/{name}/windows": batches.buffer_windows,
 }
 
 

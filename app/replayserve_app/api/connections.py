@@ -40,7 +40,7 @@ class Connection(HttpToolsProtocol):
         now = time.monotonic()
         stalled = {connection for connection, since in cls._in_head.items() if now - since > seconds}
         for connection, progress in cls._transferring.items():
-            position = connection._position()
+            position = connection.bytes_moved()
             if position != progress.position:
                 progress.position, progress.moved_at = position, now
             if connection.flow.write_paused and now - progress.moved_at > seconds:
@@ -49,7 +49,7 @@ class Connection(HttpToolsProtocol):
                 moved = abs(position - progress.judged_position)
                 progress.judged_at, progress.judged_position = now, position
                 is_clients_turn = connection.flow.write_paused or not connection.flow.read_paused
-                if is_clients_turn and connection._scopes and not may_go_on(connection._scopes[0], moved):
+                if is_clients_turn and connection.scopes and not may_go_on(connection.scopes[0], moved):
                     stalled.add(connection)
         for connection in stalled:
             connection.transport.abort()
@@ -57,7 +57,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._scopes: deque[Any] = deque()  # the request being answered, then any that are pipelined
+        self.scopes: deque[Any] = deque()  # the request being answered, then any that are pipelined
         self._is_over_limit = len(self.connections) > self.max_open and not self._make_room()
         self._idle[self], self._in_head[self] = None, time.monotonic()
         if self.client and self.client[0] in ("127.0.0.1", "::1"):
@@ -70,7 +70,7 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         for tracked in (self._idle, self._in_head, self._transferring):
             tracked.pop(self, None)
-        self._scopes.clear()
+        self.scopes.clear()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -90,11 +90,11 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._in_head.pop(self, None)
         self._idle.pop(self, None)
-        self._scopes.append(self.scope)
+        self.scopes.append(self.scope)
         self._is_in_body = True
         super().on_headers_complete()
         if self._is_over_limit:
-            self._scopes[-1]["is_over_max_connections"], self.cycle.keep_alive = True, False
+            self.scopes[-1]["is_over_max_connections"], self.cycle.keep_alive = True, False
 
     def on_message_complete(self) -> None:
         self.scope["has_arrived"] = True  # type: ignore[typeddict-unknown-key]
@@ -103,9 +103,9 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        if self._scopes:
-            self._scopes.popleft()
-            if not self._scopes:
+        if self.scopes:
+            self.scopes.popleft()
+            if not self.scopes:
                 self._idle[self] = None
         super().on_response_complete()
 
@@ -117,12 +117,12 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
         self._untrack()
 
-    def _position(self) -> int:
+    def bytes_moved(self) -> int:
         return self._received_bytes - self.transport.get_write_buffer_size()
 
     def _track(self) -> None:
         if self not in self._transferring:
-            now, position = time.monotonic(), self._position()
+            now, position = time.monotonic(), self.bytes_moved()
             self._transferring[self] = _Progress(now, position, now, position)
 
     def _untrack(self) -> None:
@@ -134,7 +134,7 @@ class Connection(HttpToolsProtocol):
         waiting = (
             other
             for other in self.connections
-            if isinstance(other, Connection) and other._scopes and other._scopes[0].get("is_waiting")
+            if isinstance(other, Connection) and other.scopes and other.scopes[0].get("is_waiting")
         )
         # One that has only just been accepted is idle too, but its request may not have been read yet.
         used = (other for other in self._idle if other.cycle)

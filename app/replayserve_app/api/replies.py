@@ -52,7 +52,7 @@ class FrameReply(Response):
             await self.background()
 
 
-def is_quick(request: Request, nbytes: int, rows: int) -> bool:
+def is_quick(request: Request, nbytes: int, rows: float) -> bool:
     """Whether work of this size is better done on the event loop than in a thread."""
     is_idle = _HAS_NO_SPARE_CORE and context_of(request).admission.running.nbytes < _IDLE_BYTES
     scale = _SCALE_WHEN_IDLE if is_idle else 1

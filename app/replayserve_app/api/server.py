@@ -55,9 +55,9 @@ def serve(settings: Settings, before_exit: Callable[[], None] = lambda: None) ->
     elif settings.ray:
         from ..shards import shards_for_workers
 
-        mounts = import_all(settings)
-        with shards_for_workers(settings, mounts) as joined:
-            _serve_with_workers(joined, listener, mounts)
+        imported = import_all(settings)
+        with shards_for_workers(settings, imported) as joined:
+            _serve_with_workers(joined, listener, imported)
     else:
         _serve_with_workers(settings, listener, import_all(settings))
 
@@ -88,7 +88,7 @@ def _serve_alone(settings: Settings, listener: socket.socket) -> None:
         raise failures[0]
 
 
-def _serve_with_workers(settings: Settings, listener: socket.socket, mounts: dict[str, Path]) -> None:
+def _serve_with_workers(settings: Settings, listener: socket.socket, imported: dict[str, Path]) -> None:
     values = settings.model_dump(mode="json")
     for name in ("token", "read_token"):
         values[name] = values[name] and getattr(settings, name).get_secret_value()
@@ -96,21 +96,21 @@ def _serve_with_workers(settings: Settings, listener: socket.socket, mounts: dic
         logger.info("datasets are served from cpu: CUDA needs one worker")
         values["device"] = "cpu"
     os.environ[_WORKER_VARIABLE] = json.dumps(
-        {"settings": values, "mounts": mounts, "parent": os.getpid()}, default=str
+        {"settings": values, "imported": imported, "parent": os.getpid()}, default=str
     )
     with tempfile.TemporaryDirectory(prefix="replayserve-metrics-") as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics
-        print(_banner(settings, _stored_infos(settings, mounts)), flush=True)
+        print(_banner(settings, _stored_infos(settings, imported)), flush=True)
         config = uvicorn.Config(
             f"{__name__}:worker_app", factory=True, workers=settings.workers, **_uvicorn_options(settings)
         )
         Multiprocess(config, _handles(listener)).run()  # connections wait there until a worker is up
 
 
-def _stored_infos(settings: Settings, mounts: dict[str, Path]) -> list[dict[str, Any]]:
+def _stored_infos(settings: Settings, imported: dict[str, Path]) -> list[dict[str, Any]]:
     from ..store.catalog import Catalog
 
-    catalog = Catalog(settings.data_dir, mounts, read_only=settings.read_only or bool(settings.ray))
+    catalog = Catalog(settings.data_dir, imported, read_only=settings.read_only or bool(settings.ray))
     infos, device = [], "ray" if settings.ray else "cpu"
     for name in catalog.names():
         with suppress(Error):
@@ -127,7 +127,7 @@ def worker_app() -> ASGIApp:
     settings = Settings(**inherited["settings"])
     configure_logging(settings)
     service = Service(settings, parent=inherited["parent"])
-    service.load({name: Path(folder) for name, folder in inherited["mounts"].items()})
+    service.load({name: Path(folder) for name, folder in inherited["imported"].items()})
     return create_app(service)
 
 

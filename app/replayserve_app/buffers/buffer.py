@@ -1,6 +1,5 @@
-"""One replay buffer: its steps in memory, kept in step with its journal. Callers take turns."""
+"""One replay buffer in memory: adds, priority updates and resets. Only one caller may use it at a time."""
 
-import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,47 +10,44 @@ import zstandard
 from replayserve import frame
 from replayserve.errors import AlreadyExists, InvalidRequest, TooLarge
 
-from ..datasets.placement import LocalPlacement
 from ..model import Array, Header, Recording, pieces_of
 from ..sampling.table import ReturnsToGo
-from ..schema import check_stored_header
-from .contents import Contents, bytes_needed
-from .journal import Journal
+from .contents import Contents, RowAllocator, bytes_needed
 from .options import AddOptions, BufferSettings
 from .priorities import PriorityTree
-from .rings import EVERY_STEP, ItemShape
-from .steps import Add, Steps, check_add, check_stored, record_dtypes
+from .steps import Add, Steps, check_add
 
 # The last add of this many writers is remembered, to answer its retry.
 _KEPT_RECEIPTS = 4096
-# The journal is pruned and synced after this share of the capacity, within these bounds in bytes.
-_UPKEEP_SHARE, _UPKEEP_BYTES = 1 / 4, (1 << 20, 32 << 20)
+
+Receipt = tuple[str, int, bytes]  # a writer, the sequence number of its last add, and the reply to that
 
 
 class Buffer:
     def __init__(
-        self,
-        settings: BufferSettings,
-        placement: LocalPlacement,
-        reserve: Callable[[int, bool], None],
+        self, settings: BufferSettings, allocator: RowAllocator, reserve: Callable[[int, bool], None]
     ):
-        """`reserve` is `Reservations.resize` for this buffer. Only `restore` makes a buffer durable."""
+        """`reserve` is `Reservations.resize` for this buffer."""
         self.settings = settings
         self.contents: Contents | None = None
         self.next_id = 0
         self.first_id = 0  # of the steps added since the last reset
         self.sampled = 0  # rows drawn since then
         self.changes = 0  # adds and priority updates, for those who wait for one
-        self._placement, self._resize_reservation, self._reserved = placement, reserve, 0
-        self._journal: Journal | None = None
+        self._allocator, self._resize_reservation, self._reserved = allocator, reserve, 0
         self._receipts: dict[str, tuple[int, bytes]] = {}
-        self._unsaved_updates: list[tuple[Array, Array]] = []
         self._unapplied: Steps | None = None
         self._reset_key: str | None = None
-        self._saved_sampled = self._pruned_at = 0
-        self._upkeep_bytes = _UPKEEP_BYTES[0]
         self._compressor = zstandard.ZstdCompressor(level=-5)
         self._reserve(self.nbytes)
+
+    @property
+    def needs_upkeep(self) -> bool:
+        return False
+
+    @property
+    def has_unsaved(self) -> bool:
+        return False
 
     @property
     def nbytes(self) -> int:
@@ -60,10 +56,6 @@ class Buffer:
     @property
     def size(self) -> int:
         return self.contents.rings.size if self.contents else 0
-
-    @property
-    def needs_upkeep(self) -> bool:
-        return self._journal is not None and self._journal.unsynced_bytes > self._upkeep_bytes
 
     def info(self) -> dict[str, Any]:
         contents = self.contents
@@ -141,8 +133,8 @@ class Buffer:
         held = self._set_priorities(self.contents, ids, priorities)
         applied = int(np.count_nonzero(held))
         self.changes += 1
-        if self._journal and applied:  # a step that is waiting now would be found when the log is replayed
-            self._unsaved_updates.append((ids[held], priorities[held]))
+        if applied:  # not the stale ones, which a replay of the log might find among steps that were waiting
+            self._save_update(ids[held], priorities[held])
         return {"applied": applied, "stale": len(ids) - applied}
 
     def returns_to_go(self, gamma: float) -> ReturnsToGo:
@@ -161,13 +153,10 @@ class Buffer:
         if key is not None and key == self._reset_key:
             return
         old = self.contents
-        contents = Contents(self.settings, old.table.header, self._placement, old) if old else None
-        if self._journal:
-            state = {"sampled": 0, "reset_key": key, "largest_action": old.largest_action if old else 0}
-            self._journal.clear(self.next_id, state | {"drawn_shape": EVERY_STEP})
+        contents = Contents(self.settings, old.table.header, self._allocator, old) if old else None
+        self._save_reset(key)
         self.contents, self.first_id, self._reset_key = contents, self.next_id, key
-        self.sampled = self._saved_sampled = 0
-        self._unsaved_updates.clear()
+        self.sampled = 0
         self._settle_reservation()
 
     def recording(self) -> Recording:
@@ -176,45 +165,11 @@ class Buffer:
         table = self.contents.episodes()
         return Recording(table.header, pieces_of(table), self.size)
 
-    def has_unsaved(self) -> bool:
-        return self._journal is not None and bool(
-            self._journal.unsynced_bytes or self._unsaved_updates or self.sampled != self._saved_sampled
-        )
-
     def upkeep(self) -> None:
-        """Save priorities, delete evicted steps from the journal, and sync it."""
         self.catch_up()
-        journal, contents = self._journal, self.contents
-        if journal is None:
-            return
-        if contents and (self._unsaved_updates or self.sampled != self._saved_sampled):
-            self._save_progress(journal, contents)
-        if contents and self.next_id - self._pruned_at > self.settings.capacity // 32:
-            journal.prune(contents.holds)
-            self._pruned_at = self.next_id
-        journal.checkpoint()
-
-    def restore(self, journal: Journal) -> None:
-        """Take in all that `journal` holds, and write to it from now on. Call this under `reading`."""
-        state = journal.state()
-        self.first_id = self.next_id = operator.index(state.get("first_id", 0))
-        self.sampled = self._saved_sampled = operator.index(state.get("sampled", 0))
-        self._receipts, self._reset_key = journal.receipts(), state.get("reset_key")
-        if "header" in state:
-            header = Header.from_json(state["header"])
-            check_stored_header(header)
-            self.contents = self._allocate(header)
-        journal.check_structure()  # only now, since it takes long and the buffer might not have fitted
-        if self.contents:
-            self._replay(journal, self.contents, state)
-        journal.check_complete(self.first_id, self.next_id)
-        journal.start_writing(self.first_id)
-        self._journal = journal
 
     def close(self, *, remove_journal: bool = False) -> None:
-        if self._journal:
-            self._journal.close(remove=remove_journal)
-        self._journal = self.contents = None
+        self.contents = None
 
     def _reserve(self, nbytes: int, *, is_in_use: bool = False) -> None:
         if nbytes != self._reserved:
@@ -225,10 +180,8 @@ class Buffer:
         self._reserve(self.nbytes, is_in_use=True)
 
     def _allocate(self, header: Header) -> Contents:
-        needed = bytes_needed(self.settings, header)
-        self._reserve(needed)
-        self._upkeep_bytes = int(np.clip(needed * _UPKEEP_SHARE, *_UPKEEP_BYTES))
-        return Contents(self.settings, header, self._placement)
+        self._reserve(bytes_needed(self.settings, header))
+        return Contents(self.settings, header, self._allocator)
 
     def _tree(self, contents: Contents | None) -> PriorityTree:
         if self.settings.alpha is None:
@@ -253,43 +206,19 @@ class Buffer:
             receipt = options.writer, options.sequence, self._compressor.compress(reply)
             if options.writer not in self._receipts and len(self._receipts) >= _KEPT_RECEIPTS:
                 forgotten = next(iter(self._receipts))
-        if self._journal:
-            self._journal.add(steps, self.next_id, state, receipt, forgotten)
+        self._save_add(steps, state, receipt, forgotten)
         if receipt:
             self._receipts.pop(forgotten or receipt[0], None)
             self._receipts[receipt[0]] = receipt[1:]
 
-    def _save_progress(self, journal: Journal, contents: Contents) -> None:
-        updates = self._unsaved_updates
-        # Once the log of updates outgrows the buffer, the priorities themselves replace it.
-        replace = journal.logged_priorities + sum(len(ids) for ids, _ in updates) > 2 * self.settings.capacity
-        if replace:
-            rows = contents.rings.used_rows()
-            updates[:] = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
-        joined = (
-            (np.concatenate([ids for ids, _ in updates]), np.concatenate([values for _, values in updates]))
-            if updates
-            else None
-        )
-        shape = contents.priorities.drawn_shape if contents.priorities else EVERY_STEP
-        journal.save({"sampled": self.sampled, "drawn_shape": shape}, joined, replace_updates=replace)
-        updates.clear()
-        self._saved_sampled = self.sampled
+    def _save_add(
+        self, steps: Steps, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
+    ) -> None:
+        """This and the next two are what a `DurableBuffer` adds. If one raises, the change is not made."""
 
-    def _replay(self, journal: Journal, contents: Contents, state: dict[str, Any]) -> None:
-        contents.largest_action = state.get("largest_action", 0)
-        for steps in journal.steps(*record_dtypes(contents.table.header)):
-            self.next_id = check_stored(steps, self.settings.n_streams, self.next_id)
-            contents.make_room(steps, lambda _: None)  # acknowledged steps come back, whatever the limit
-            contents.apply(steps)
-            contents.largest_action = contents.largest_action_with(steps)
-        for ids, priorities in journal.priorities():
-            if not contents.priorities or not (np.isfinite(priorities) & (priorities >= 0)).all():
-                raise ValueError("it has priorities that cannot be right")
-            self._set_priorities(contents, ids, priorities)
-        if contents.priorities:
-            contents.priorities.note_draw(ItemShape(*state.get("drawn_shape", EVERY_STEP)))
-        self._settle_reservation()
+    def _save_update(self, ids: Array, priorities: Array) -> None: ...
+
+    def _save_reset(self, key: str | None) -> None: ...
 
 
 def _reply(steps: Steps) -> bytes:

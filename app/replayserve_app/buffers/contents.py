@@ -1,15 +1,15 @@
 """The steps that a buffer holds in memory, once its first add has fixed the columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from replayserve._gather.base import DeviceFull, LocalBackend
 from replayserve.errors import TooLarge
 
-from ..datasets.placement import LocalPlacement
-from ..model import Array, Header, is_observation
+from ..model import Array, Column, Header, is_observation
 from ..sampling.spans import LENGTH
 from ..sampling.table import EpisodeTable, ReturnsToGo
 from . import priorities, rings
@@ -17,9 +17,19 @@ from .drawable import Priorities
 from .options import BufferSettings
 from .rings import Rings
 from .steps import LABEL, Steps
-from .streams import Streams, Waiting
+from .streams import StreamTails, UnfinishedEpisodes
 
 _KEPT_GAMMAS = 4
+
+
+class RowAllocator(Protocol):
+    def allocate(
+        self, columns: Mapping[str, Column], rows: int, most_rows: int, replaced: LocalBackend | None = None
+    ) -> LocalBackend:
+        """A back end with `rows` that will be used, and up to `most_rows` that may be.
+
+        `replaced` has the same columns, and is no longer needed.
+        """
 
 
 def bytes_needed(settings: BufferSettings, header: Header | None) -> int:
@@ -34,13 +44,13 @@ class Contents:
         self,
         settings: BufferSettings,
         header: Header,
-        placement: LocalPlacement,
+        allocator: RowAllocator,
         replaced: "Contents | None" = None,
     ):
-        self.streams = Streams(header, settings.n_streams)
+        self.streams = StreamTails(header, settings.n_streams)
         self.rings = Rings(settings.n_rings, settings.ring_size)
         capacity = self.rings.capacity
-        self.waiting = Waiting(capacity) if settings.complete_episodes_only else None
+        self.waiting = UnfinishedEpisodes(capacity) if settings.complete_episodes_only else None
         self.priorities = None if settings.alpha is None else Priorities(self.rings, settings.alpha)
         self.largest_action: int = replaced.largest_action if replaced else 0
         self._returns: dict[float, ReturnsToGo] = {}
@@ -49,8 +59,8 @@ class Contents:
         # Final rows follow the rings'. There are as many as steps only if every episode has one step.
         self._final_rows_reserved = min(2 * settings.n_streams + capacity // 64, capacity)
         rows = capacity + self._final_rows_reserved
-        self._backend: LocalBackend = placement.allocate(
-            self._gathered, rows, 2 * capacity, replaced._backend if replaced else None
+        self.backend: LocalBackend = allocator.allocate(
+            self._gathered, rows, 2 * capacity, replaced.backend if replaced else None
         )
         self._observations = [name for name in self._gathered if is_observation(name)]
         self._bytes_when_full = bytes_needed(settings, header)
@@ -62,8 +72,9 @@ class Contents:
             spans=self.rings.spans,
             first_rewards=np.zeros(capacity),
             longest=settings.ring_size,
-            backend=self._backend,
+            backend=self.backend,
             host=host,
+            has_whole_episodes=settings.complete_episodes_only,
         )
 
     @property
@@ -91,10 +102,10 @@ class Contents:
         final_rows = min(episodes + self._episodes_included, self.rings.capacity)
         if final_rows > self._final_rows_reserved:
             try:
-                self._backend.reserve(self._observations, self.rings.capacity + final_rows)
+                self.backend.reserve(self._observations, self.rings.capacity + final_rows)
             except DeviceFull as error:
                 raise TooLarge(
-                    f"the final observations of {episodes:,} episodes do not fit on {self._backend.device}; "
+                    f"the final observations of {episodes:,} episodes do not fit on {self.backend.device}; "
                     f"lower the capacity ({error})"
                 ) from error
             self._final_rows_reserved = final_rows
@@ -155,9 +166,9 @@ class Contents:
         if len(rows) > self.rings.ring_size:  # some may have been evicted at once
             records, labels, rows = records[rows >= 0], labels[rows >= 0], rows[rows >= 0]
         for name in self._gathered:
-            self._backend.write(name, rows, records["/" + name])
+            self.backend.write(name, rows, records["/" + name])
             if is_observation(name):
-                self._backend.write(name, final_rows, finals["/" + name])
+                self.backend.write(name, final_rows, finals["/" + name])
         self.table.rewards[rows], self.table.terminals[rows] = records["/rewards"], labels["terminated"]
         if self.priorities:
             self.priorities.write(rows, labels["priority"].copy())

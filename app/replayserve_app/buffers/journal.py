@@ -22,7 +22,7 @@ from ..model import PIECE_BYTES, Array
 from ..refusals import Damaged, raise_if_disk_full
 from ..store.disk import sync_path
 from .database import PAGE_BYTES, check_structure, checked_rows, connect, migrate, with_checksum
-from .ownership import Claim, lock_path, owned_elsewhere
+from .ownership import JournalLock, lock_path, owned_elsewhere
 from .steps import Steps
 
 _PRIORITIES_PER_ROW = 1 << 20
@@ -84,15 +84,15 @@ def reading(path: Path) -> Iterator[None]:
 class Journal:
     """It is read whole first: `state`, `receipts`, `steps`, `priorities`, and then `start_writing`."""
 
-    def __init__(self, path: Path, claim: Claim):
-        self._path, self._claim = path, claim
+    def __init__(self, path: Path, lock: JournalLock):
+        self._path, self._journal_lock = path, lock
         self._db = connect(path)
         self._last_ids = array("q")
         self._first_id = self.logged_priorities = self.unsynced_bytes = 0
 
     def check_complete(self, first_id: int, next_id: int) -> None:
         """The ids are those that restoring has arrived at."""
-        if (first_id, next_id) < (self._claim.earlier_progress() or (0, 0)):
+        if (first_id, next_id) < (self._journal_lock.earlier_progress() or (0, 0)):
             raise ValueError(
                 "it lacks writes that were acknowledged before its server was killed (to go on without "
                 f"them, remove {lock_path(self._path).name})"
@@ -165,7 +165,7 @@ class Journal:
                 )
             if forgotten:
                 self._db.execute("DELETE FROM receipts WHERE writer = ?", (forgotten,))
-        self._claim.note_progress(self._first_id, segments[-1][0] + 1)
+        self._journal_lock.note_progress(self._first_id, segments[-1][0] + 1)
         self._last_ids.extend(segment[0] for segment in segments)
         self.unsynced_bytes += steps.records.nbytes + steps.finals.nbytes + 3 * PAGE_BYTES
 
@@ -207,7 +207,7 @@ class Journal:
             self._db.execute("DELETE FROM priorities")
             _set_state(self._db, state | {"first_id": first_id})
         self._first_id = first_id
-        self._claim.note_progress(first_id, first_id)
+        self._journal_lock.note_progress(first_id, first_id)
         self._last_ids, self.logged_priorities = array("q"), 0
         self.unsynced_bytes += PAGE_BYTES
 
@@ -223,7 +223,7 @@ class Journal:
         self.disconnect()
         if remove:
             remove_journal(self._path)
-        self._claim.release()
+        self._journal_lock.release()
 
 
 def _set_state(database: sqlite3.Connection, state: dict[str, Any]) -> None:

@@ -35,7 +35,7 @@ def owned_elsewhere(journal: Path) -> OwnedElsewhere:
     )
 
 
-class Claim:
+class JournalLock:
     """Sole use of a journal's files, until `release` or the end of the process."""
 
     def __init__(self, journal: Path, owner: str):

@@ -1,122 +1,107 @@
-"""Choosing steps and windows in a buffer, at a cost that does not grow with its size."""
+"""A buffer's steps as something to draw from, at a cost that does not grow with the buffer's size."""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from replayserve.errors import InvalidRequest
 
 from ..model import Array
-from ..sampling import order_kernels
-from ..sampling.numbering import Picks
 from ..sampling.options import WindowContent
-from .drawable import Priorities
+from ..sampling.selectors import RESOLUTION, Masses, NothingToDraw, Picks, RandomNumbers, Selector
+from ..sampling.table import ReturnsToGo
+from .buffer import Buffer
 from .options import BufferTransitionRequest, BufferWindowRequest
-from .rings import ItemShape, Rings
+from .rings import ItemShape
 
-_RESOLUTION = 2**53
 _ROUNDS = 16
+_PRIORITIZED_WORK = 8  # a row that is drawn through the tree takes about as long as this many others
 
 
-class Drawer:
-    """One request's draw.
+class BufferPopulation:
+    """A `selectors.Population` whose candidates are rows. It is valid until the buffer's next write.
 
-    A step owns up to `pad_before + 1` items; see `Rings.owned_items`. It is drawn together with one of that
-    many slots, and the draw counts if the step fills the slot.
+    A step owns between none and `pad_before + 1` items; see `Rings.owned_items`. So each candidate is drawn
+    together with one of `pad_before + 1` slots, and is rejected unless its step has an item in that slot.
     """
 
-    def __init__(
-        self,
-        rings: Rings,
-        priorities: Priorities | None,
-        request: BufferTransitionRequest | BufferWindowRequest,
-        seed: int,
-    ):
-        self._rings, self._priorities, self._request, self._seed = rings, priorities, request, seed
+    def __init__(self, buffer: Buffer, request: BufferTransitionRequest | BufferWindowRequest):
+        if buffer.contents is None:
+            raise NothingToDraw
+        self._buffer, self._request = buffer, request
+        self._rings, self._priorities = buffer.contents.rings, buffer.contents.priorities
+        self.table, self.total = buffer.contents.table, buffer.size
+        self.masses: Masses | None = self._priorities.steps if self._priorities else None
         windows = request if isinstance(request, WindowContent) else None
         self._pad = windows.pad_before if windows else 0
         first_step = request.n_frames - 1 if request.full_stacks_only else 0
         self._shape = ItemShape(first_step, self._pad, windows.shortest_episode if windows else 1)
-        self.is_direct = not windows and not first_step  # every step qualifies
-        self.tries = (
-            request.count if self.is_direct else request.count * (self._pad + 1) * 5 // 4 + 16
-        )  # per round
+        self._may_reject = bool(windows or first_step)
+        self._per_round = request.count * (self._pad + 1) * 5 // 4 + 16 if self._may_reject else request.count
 
-    def pick(self) -> Picks | None:
-        """None if nothing can be drawn yet."""
-        request = self._request
-        drawn = self._given(request.indices) if request.indices else self._draw(request.count)
-        if drawn is None:
-            return None
-        rows, slots = drawn
-        ids, spans, steps = self._rings.locate(rows)
-        weights = None
-        if self._priorities and not request.indices:
-            self._priorities.note_draw(self._shape)
-        if self._priorities and request.beta is not None:
-            weights = self._priorities.weights(rows, request.beta, self._shape)
-        elif request.beta is not None:
-            weights = np.ones(len(rows), np.float32)
-        return Picks(
-            ids, spans, np.where(steps > 0, steps + self._pad, slots) if self._pad else steps, weights
-        )
+    def nth(self, numbers: Array) -> Array:
+        return self._rings.nth_rows(numbers)
 
-    def _given(self, ids: list[int]) -> tuple[Array, Array]:
-        rows = self._rings.rows_of(np.array(ids, np.int64))
-        owned = self._owned(rows)
-        if not owned.all():
+    def find(self, indices: Array) -> Array:
+        rows = self._rings.rows_of(indices)
+        if not (owned := self._owned(rows)).all():
             raise InvalidRequest(
-                f"no whole window or frame stack starts at step {ids[owned.argmin()]}; allow padding"
+                f"no whole window or frame stack starts at step {indices[owned.argmin()]}; allow padding"
             )
-        return rows, owned - 1  # of several windows, the one with the least padding before it
+        return rows
 
-    def _draw(self, count: int) -> tuple[Array, Array] | None:
-        if not self._rings.size or (self._priorities and not self._priorities.steps.total):
-            return None
-        if self.is_direct:
-            return self._candidates(count, 0), np.zeros(0, np.int64)
+    def pick(self, selector: Selector, numbers: RandomNumbers) -> Picks:
+        priorities, beta = self._priorities, self._request.beta
+        if self._request.indices:
+            rows = selector(self, numbers)
+            slots = self._owned(rows) - 1  # of a step's windows, the one with the least padding before it
+        else:
+            rows, slots = self._draw(selector, numbers)
+            if priorities:
+                priorities.note_draw(self._shape)
+        ids, spans, steps = self._rings.locate(rows)
+        if self._pad:
+            steps = np.where(steps > 0, steps + self._pad, slots)
+        weights = priorities.weights(rows, beta, self._shape) if priorities and beta is not None else None
+        return Picks(ids, spans, steps, weights)
+
+    def returns_to_go(self, gamma: float) -> ReturnsToGo:
+        return self._buffer.returns_to_go(gamma)
+
+    def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
+        work = rows * _PRIORITIZED_WORK if self._priorities else rows
+        return max(rows, self._per_round), math.inf if self._may_reject else work
+
+    def _draw(self, selector: Selector, numbers: RandomNumbers) -> tuple[Array, Array]:
+        """Rows and their slots."""
+        if not self.total or (self._priorities and not self._priorities.steps.total):
+            raise NothingToDraw
+        if not self._may_reject:
+            return selector(self, numbers), np.zeros(0, np.int64)
         rows, slots = np.zeros((2, 0), np.int64)
-        size = self.tries
-        for attempt in range(_ROUNDS):
-            tried_rows, tried_slots = (
-                self._candidates(size, 2 * attempt),
-                self._numbers(size, self._pad + 1, 2 * attempt + 1),
-            )
+        for purpose in range(0, 2 * _ROUNDS, 2):
+            tried_rows = selector(self, replace(numbers, count=self._per_round, purpose=purpose))
+            tried_slots = replace(numbers, count=self._per_round, purpose=purpose + 1).below(self._pad + 1)
             good = tried_slots < self._owned(tried_rows)
             rows, slots = np.append(rows, tried_rows[good]), np.append(slots, tried_slots[good])
-            if len(rows) >= count:
-                return rows[:count], slots[:count]
-        return self._draw_among_owners(count)
+            if len(rows) >= numbers.count:
+                return rows[: numbers.count], slots[: numbers.count]
+        rows = self._draw_among_owners(replace(numbers, purpose=2 * _ROUNDS).fractions())
+        return rows, replace(numbers, purpose=2 * _ROUNDS + 1).below(RESOLUTION) % self._owned(rows)
 
-    def _draw_among_owners(self, count: int) -> tuple[Array, Array] | None:
-        """The same distribution, for when steps that own nothing have most of the mass."""
-        fractions = self._numbers(count, _RESOLUTION, 2 * _ROUNDS) / _RESOLUTION
+    def _draw_among_owners(self, fractions: Array) -> Array:
+        """The same distribution without rejection, for when steps that own no item have most of the mass."""
         if self._priorities:
             drawable = self._priorities.drawable(self._shape)
             if not drawable.blocks.total:
-                return None
-            rows = drawable.draw(fractions)
-        else:
-            rows = self._rings.used_rows()
-            bounds = self._owned(rows).cumsum()
-            if not bounds[-1]:
-                return None
-            targets = np.minimum(fractions * bounds[-1], bounds[-1] - 1)
-            rows = rows[bounds.searchsorted(targets, side="right")]
-        return rows, self._numbers(count, _RESOLUTION, 2 * _ROUNDS + 1) % self._owned(rows)
+                raise NothingToDraw
+            return drawable.draw(fractions)
+        rows = self._rings.used_rows()
+        bounds = self._owned(rows).cumsum()
+        if not bounds[-1]:
+            raise NothingToDraw
+        return rows[bounds.searchsorted(np.minimum(fractions * bounds[-1], bounds[-1] - 1), side="right")]
 
     def _owned(self, rows: Array) -> Array:
         return self._rings.owned_items(rows, self._shape)
-
-    def _candidates(self, count: int, purpose: int) -> Array:
-        if self._priorities:
-            return self._priorities.steps.descend(self._numbers(count, _RESOLUTION, purpose) / _RESOLUTION)[0]
-        return self._rings.nth_rows(self._numbers(count, self._rings.size, purpose))
-
-    def _numbers(self, count: int, total: int, purpose: int) -> Array:
-        """Uniform below `total`. Each purpose has a stream of its own, in the seed's unused high bits."""
-        request, numbers = self._request, np.empty(count, np.int64)
-        batch = request.step * request.world_size + request.rank
-        size = request.batch_size if count == request.count else count
-        order_kernels.draw_uniform(
-            self._seed + (purpose << 54), batch, request.world_size, size, total, numbers
-        )
-        return numbers

@@ -21,24 +21,25 @@ from replayserve.errors import (
     TooLarge,
 )
 
-from ..datasets.placement import LocalPlacement
 from ..refusals import Damaged, unavailable
 from ..runtime.settings import Settings
 from ..store.catalog import NAME_PATTERN, check_name
 from ..store.disk import Stamp, stamp
 from .buffer import Buffer
+from .contents import RowAllocator
+from .durable import DurableBuffer
 from .journal import Journal, create_journal, journal_files, reading, remove_journal
 from .options import BufferSettings
-from .ownership import Claim, lock_path, owned_elsewhere
+from .ownership import JournalLock, lock_path, owned_elsewhere
 from .shared import SharedBuffer
 
 logger = logging.getLogger("replayserve")
 
 
 class ServedBuffers:
-    def __init__(self, settings: Settings, placement: LocalPlacement):
+    def __init__(self, settings: Settings, allocator: RowAllocator):
         self.by_name: dict[str, SharedBuffer] = {}
-        self._settings, self._placement = settings, placement
+        self._settings, self._allocator = settings, allocator
         self._folder = settings.data_dir / "buffers"
         self._reservations = Reservations(settings.max_buffer_bytes)
         # Why a stored buffer was not opened, and the stamps of its files then.
@@ -84,17 +85,18 @@ class ServedBuffers:
                 raise TooLarge(f"the server has {len(self.by_name):,} buffers, its max_buffers; delete one")
             with ExitStack() as undo:
                 undo.callback(self._reservations.release, name)
-                buffer = Buffer(settings, self._placement, partial(self._reservations.resize, name))
+                reserve = partial(self._reservations.resize, name)
+                buffer = Buffer(settings, self._allocator, reserve)  # refuses a size before any file is made
                 if settings.durable:
                     self._folder.mkdir(parents=True, exist_ok=True)
-                    claim = self._claim_new(path)
-                    undo.callback(claim.release)
+                    lock = self._lock_for_new(path)
+                    undo.callback(lock.release)
                     self._check_free(name)  # another server may have made it, and stopped, just now
                     undo.callback(remove_journal, path)
                     create_journal(path, {"settings": settings.model_dump(), "key": key})
-                    journal = Journal(path, claim)
+                    journal = Journal(path, lock)
                     undo.callback(journal.disconnect)
-                    buffer.restore(journal)
+                    buffer = DurableBuffer(journal, self._allocator, reserve)
                 undo.pop_all()
             self._refusals.pop(name, None)
             self.by_name[name] = SharedBuffer(name, buffer, key)
@@ -112,11 +114,11 @@ class ServedBuffers:
         """Delete a stored buffer that `open` has refused as damaged, unreadable or too large."""
         with self._changing:
             path = self._stored_path(name)
-            claim = self._claim(path)
+            lock = self._journal_lock(path)
             try:
                 remove_journal(path)
             finally:
-                claim.release()
+                lock.release()
             self._refusals.pop(name, None)
 
     def close(self) -> None:
@@ -154,17 +156,17 @@ class ServedBuffers:
             raise NotFound(f"there is no buffer {name!r:.200}; there are: {known}")
         return self._path(name)
 
-    def _claim(self, path: Path) -> Claim:
-        return Claim(path, f"the server at {self._settings.host} port {self._settings.port}")
+    def _journal_lock(self, path: Path) -> JournalLock:
+        return JournalLock(path, f"the server at {self._settings.host} port {self._settings.port}")
 
-    def _claim_new(self, path: Path) -> Claim:
+    def _lock_for_new(self, path: Path) -> JournalLock:
         try:
-            claim = self._claim(path)
+            lock = self._journal_lock(path)
         except OwnedElsewhere as problem:
             raise AlreadyExists(str(problem)) from None
         if not path.exists():
-            claim.note_progress(0, 0)  # in place of any that an earlier buffer of this name left
-        return claim
+            lock.note_progress(0, 0)  # in place of any that an earlier buffer of this name left
+        return lock
 
     def _restore_unless_damaged(self, path: Path) -> SharedBuffer:
         """Finding damage can take long, so a damaged journal is read again only once its files change."""
@@ -184,17 +186,15 @@ class ServedBuffers:
 
     def _restore(self, path: Path) -> SharedBuffer:
         with ExitStack() as undo:
-            claim = self._claim(path)
-            undo.callback(claim.release, keep_progress=True)
-            journal = Journal(self._stored_path(path.stem), claim)  # its owner may just have deleted it
+            lock = self._journal_lock(path)
+            undo.callback(lock.release, keep_progress=True)
+            journal = Journal(self._stored_path(path.stem), lock)  # its owner may just have deleted it
             undo.callback(journal.disconnect)
             undo.callback(self._reservations.release, path.stem)
-            state = journal.state()
-            settings = BufferSettings(**state["settings"])
-            buffer = Buffer(settings, self._placement, partial(self._reservations.resize, path.stem))
-            buffer.restore(journal)
+            buffer = DurableBuffer(journal, self._allocator, partial(self._reservations.resize, path.stem))
+            shared = SharedBuffer(path.stem, buffer, journal.state()["key"])
             undo.pop_all()
-        return SharedBuffer(path.stem, buffer, state["key"])
+        return shared
 
 
 class Reservations:

@@ -99,13 +99,13 @@ class SharedBuffer:
         finally:
             self._waiting_adds.remove(place)
 
-    async def wait_for_more(self, deadline: float, start_waiting: StartWaiting, *, patient: bool) -> None:
+    async def wait_for_more(self, deadline: float, start_waiting: StartWaiting, *, may_wait: bool) -> None:
         """After a draw has found nothing. Only a call that gave a time-out waits for that to change."""
         buffer = self.buffer
         reason = "it is empty"
         if buffer.size:
             reason = f"none of its {buffer.size} steps has a priority above 0 and a whole window or stack"
-        if not patient:
+        if not may_wait:
             raise InvalidRequest(
                 f"cannot sample from buffer {self.name!r}: {reason}. Add steps, or give a timeout to wait"
             )

@@ -12,7 +12,7 @@ from .steps import LABEL, Add, Steps, record_dtypes
 _RUN_OVERHEAD_BYTES = 400  # the Python objects around the waiting steps of one add
 
 
-class Streams:
+class StreamTails:
     def __init__(self, header: Header, n_streams: int):
         self._record, self._final = record_dtypes(header)
         # Each stream's newest step, and its next observation. A new stream looks like one that just ended.
@@ -64,7 +64,7 @@ class Streams:
         return jumps
 
 
-class Waiting:
+class UnfinishedEpisodes:
     """With `complete_episodes_only`, the steps of episodes that have not ended."""
 
     def __init__(self, capacity: int):

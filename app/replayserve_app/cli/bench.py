@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from replayserve import Client, Dataset
+from replayserve._arrays.columns import image_shapes
 from replayserve.errors import NotFound
 
 from ..text import format_size, format_table
@@ -37,7 +38,7 @@ def bench(
             raise NotFound(f"{client.url} has no datasets to measure; upload one, or serve with --demo")
         for name in names:
             handle = client.dataset(name)
-            images = bool(handle._image_shapes)
+            images = bool(image_shapes(handle.info.columns))
             options: dict[str, Any] = {"batch_size": batch_size or (32 if images else 256), "device": device}
             options |= {"n_frames": n_frames or (4 if images else 1)} | ({"length": length} if length else {})
             results.append({"dataset": name, **options, **_measure(client, handle, options, seconds)})

@@ -79,10 +79,7 @@ class LocalPlacement:
     def allocate(
         self, columns: Mapping[str, Column], rows: int, most_rows: int, replaced: LocalBackend | None = None
     ) -> LocalBackend:
-        """Rows for a replay buffer: `rows` that will be used, and up to `most_rows` that may be.
-
-        `replaced` has the same columns, and is no longer needed.
-        """
+        """Rows for a replay buffer; see `buffers.contents.RowAllocator`."""
         if self._torch_device is None:
             return NumbaBackend({name: lazy_zeros(column, most_rows) for name, column in columns.items()})
         from replayserve._gather.torch_backend import TorchBackend

@@ -50,22 +50,22 @@ def import_all(settings: Settings) -> dict[str, Path]:
             f"the config file has [datasets.{name}] with no path, and no served file has that name"
         )
 
-    mounts = {}
+    imported = {}
     for name, path, was_named in sources:
         own = {key: value for key, value in settings.datasets.get(name, {}).items() if key != "path"}
         options = reader_options(shared | own)
         try:
-            mounts[name] = imports.of_file(path, options)
+            imported[name] = imports.of_file(path, options)
         except Error as problem:
             if was_named:
                 raise
             logger.warning("skipped %s: %s", path, problem)
     if settings.demo or (settings.demo_if_empty and not sources):
         for name, simulate in demo.DATASETS.items():
-            if name not in mounts:
+            if name not in imported:
                 read = lambda _, simulate=simulate: nullcontext(simulate())  # noqa: E731
-                mounts[name] = imports.of({"demo": name}, demo.VERSION, name, read)
-    return mounts
+                imported[name] = imports.of({"demo": name}, demo.VERSION, name, read)
+    return imported
 
 
 def _imports(settings: Settings) -> Imports:

@@ -40,7 +40,7 @@ class Maintenance:
     async def _save_buffers(self) -> None:
         self._saving = {shared: task for shared, task in self._saving.items() if not task.done()}
         for shared in list(self._service.buffers.by_name.values()) if self._service.ready else ():
-            if shared.buffer.has_unsaved() and shared not in self._saving:
+            if shared.buffer.has_unsaved and shared not in self._saving:
                 self._saving[shared] = asyncio.create_task(self._service.upkeep(shared))
 
 

@@ -8,7 +8,7 @@ from replayserve.errors import BadFile, Error, NotFound
 
 from ..buffers.journal import Journal, reading
 from ..buffers.options import BufferSettings
-from ..buffers.ownership import Claim
+from ..buffers.ownership import JournalLock
 from ..buffers.steps import check_stored, record_dtypes
 from ..model import Header
 from ..refusals import Damaged, unavailable
@@ -71,9 +71,9 @@ def _verify_import(folder: Path) -> None:
 def _verify_buffer(path: Path) -> None:
     """As a restore would, but in bounded memory. A buffer that a server has open was checked then."""
     with reading(path), ExitStack() as stack:
-        claim = Claim(path, "`replayserve verify`")
-        stack.callback(claim.release, keep_progress=True)
-        journal = Journal(path, claim)
+        lock = JournalLock(path, "`replayserve verify`")
+        stack.callback(lock.release, keep_progress=True)
+        journal = Journal(path, lock)
         stack.callback(journal.disconnect)
         journal.check_structure()
         state = journal.state()

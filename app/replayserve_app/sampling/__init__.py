@@ -1,1 +1,1 @@
-"""From a request to row numbers: views, statistics, orders and plans. No HTTP and no device."""
+"""From a request to a batch, for datasets and replay buffers alike. `batches.sample` is the way in."""

@@ -1,28 +1,48 @@
-"""Carrying out a plan, straight into the bytes of a frame."""
+"""The one way from a request to its batches, for datasets and replay buffers. It knows no HTTP."""
 
-from typing import Any
-
-import numpy as np
-
-from replayserve._arrays.blocks import take_block
-from replayserve._gather.base import Backend
-from replayserve.frame import Layout
+import math
+import time
+from typing import Any, NamedTuple
 
 from ..model import Array
-from .plans import Plan
+from .items import Transitions, Windows
+from .options import Draw, TransitionContent, WindowContent
+from .plans import make_plan, render
+from .selectors import Population, RandomNumbers, selector_for
+from .specs import spec_of
+
+# After a gather this slow, rows may be coming from the disk, so the time of the next cannot be predicted.
+_WAITED_FOR_DISK_SECONDS = 0.02
 
 
-def render(plan: Plan, backend: Backend, meta: dict[str, Any]) -> Array:
-    """The frame, as uint8. Gathered arrays come first, so that a GPU's part is one transfer."""
-    parts: list[tuple[str, tuple[tuple[int, ...], Any]]] = [*plan.gathers.items(), *plan.values.items()]
-    layout = Layout(meta | plan.meta, [(name, source.dtype, shape) for name, (shape, source) in parts])
-    block = take_block(layout.nbytes)
-    data = layout.start(block)
-    offsets = iter(layout.offsets)
-    gathers = [gather for _, gather in plan.gathers.values()]
-    for gather in gathers:
-        gather.offset = next(offsets)
-    backend.gather(gathers, data)
-    for _, values in plan.values.values():
-        np.ndarray(values.shape, values.dtype, data, next(offsets))[...] = values
-    return block
+class Cost(NamedTuple):
+    nbytes: int  # of the batches
+    rows: int  # that planning visits, which is the measure of its memory
+    work: float  # its time, counted in rows; infinite if that cannot be predicted
+
+
+def sample(population: Population, request: Draw, meta: dict[str, Any]) -> Array:
+    """The frame of the request's batches, as uint8, with `meta` added to its own.
+
+    A selector chooses the items, each field plans its array, and the back end gathers the rows.
+    """
+    assert isinstance(request, TransitionContent | WindowContent)
+    table, seed, started = population.table, request.choose_seed(), time.perf_counter()
+    picks = population.pick(selector_for(population, request), RandomNumbers(request, seed, request.count))
+    kind: Any = Windows if isinstance(request, WindowContent) else Transitions
+    plan = make_plan(kind(population, picks, request), spec_of(table, request))
+    frame = render(plan, table.backend, {**meta, **request.describe(seed), "total_items": population.total})
+    table.last_gather_seconds = time.perf_counter() - started
+    return frame
+
+
+def cost_of(population: Population, request: Draw) -> Cost:
+    """Quick, and allocates nothing, so that a request can be refused before `sample` is called."""
+    assert isinstance(request, TransitionContent | WindowContent)
+    table, spec, count = population.table, spec_of(population.table, request), request.count
+    steps = request.length if isinstance(request, WindowContent) else min(request.n_steps, table.longest)
+    rows, work = population.estimate(
+        count * max(steps, spec.item_rows), has_returns="returns_to_go" in spec.names
+    )
+    is_predictable = table.backend.is_local and table.last_gather_seconds < _WAITED_FOR_DISK_SECONDS
+    return Cost(count * spec.item_bytes, rows, work if is_predictable else math.inf)

@@ -10,8 +10,8 @@ from replayserve.errors import InvalidRequest, NotFound
 from replayserve.frame import Layout
 
 from ..model import Array, is_observation
-from .fields import choose, whole_tuples
 from .spans import FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
+from .specs import choose, whole_tuples
 from .table import EpisodeTable
 from .views import View
 

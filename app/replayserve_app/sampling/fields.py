@@ -1,196 +1,146 @@
-"""Which arrays a batch has, and their dtypes and shapes, known before any row is chosen."""
+"""Every field that a batch can have, in one table. A new field is one entry in `FIELDS`, and its planners."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from replayserve._arrays.nesting import branches_of, members_by_branch
-from replayserve.errors import InvalidRequest
+from ..model import Array
+from . import plan_kernels
+from .items import Items, Transitions, Windows
+from .options import BatchContent, TransitionContent
+from .spans import EPISODE_ID, FIRST_TIMESTEP, HAS_FINAL, HAS_LAST_ACTION
 
-from ..model import Header, is_observation
-from .options import BatchContent, TransitionContent, WindowContent
-from .table import EpisodeTable
-
-_KEPT_SELECTIONS = 8
-_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+Planner = Callable[[Any, "ArraySpec"], Array]
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class ArraySpec:
+    """One array of a batch. A field of nested observations has one for each column."""
+
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # of one item
-    column: str | None = None  # None if the plan computes it
-    is_next: bool = False
+    planner: Planner
+    length: int | None = None  # the steps that are sent of each window
+    column: str | None = None  # the column that it is gathered from, if any
     n_frames: int = 1
     channels_last: bool = False
-    length: int | None = None  # the steps sent, for a field of a window
 
 
-class Selection:
-    """The fields of a request, with those from columns first."""
+@dataclass(frozen=True)
+class Field:
+    """A field is offered for the kinds of item that it has a planner for.
 
-    def __init__(self, header: Header, fields: Iterable[Field], offered: Iterable[Field]):
-        self.fields = sorted(fields, key=lambda field: field.column is None)
-        self.names = {field.name for field in self.fields}
-        self.item_bytes = sum(prod(field.shape) * field.dtype.itemsize for field in self.fields)
-        self.item_rows = max(field.n_frames * (field.length or 1) for field in self.fields)
-        branches = [prefix + branch for branch in header.tuples for prefix in ("", "next_", "extras/")]
-        self.tuples = whole_tuples(branches, self.names, [field.name for field in offered])
+    A planner gives the values of all items, in any shape that has the right size. For windows, those are the
+    values of the first `array.length` steps. The planner of a field with a `column` gives rows instead.
+    """
 
-
-def whole_tuples(branches: Iterable[str], sent: Iterable[str], offered: Iterable[str]) -> list[str]:
-    """The tuple branches of which every member is sent. The others arrive as dicts."""
-    arriving, existing = members_by_branch(sent), members_by_branch(offered)
-    return [branch for branch in branches if branch in arriving and arriving[branch] == existing[branch]]
-
-
-def choose(asked: Iterable[str], offered: Collection[str], option: str = "fields") -> list[str]:
-    """The offered names that are asked for, themselves or through a branch."""
-    under: dict[str, list[str]] = {}
-    for name in offered:
-        for branch in branches_of(name):
-            under.setdefault(branch, []).append(name)
-    chosen = []
-    for branch in dict.fromkeys(asked):
-        if branch not in under:
-            raise InvalidRequest(
-                f"{option} has the unknown field {branch!r:.100}; choose from: {', '.join(offered):.2000}"
-            )
-        chosen += under[branch]
-    return list(dict.fromkeys(chosen))
-
-
-def extra_names(header: Header, reserved: Iterable[str]) -> dict[str, str]:
-    """The columns beyond the four main ones, by the name they are served under."""
-    taken = {"extras", *(name.partition("/")[0] for name in reserved)}
-    extras = [
-        name
-        for name in header.columns
-        if not is_observation(name) and name not in ("actions", "rewards", "terminals")
-    ]
-    return {f"extras/{name}" if name.partition("/")[0] in taken else name: name for name in extras}
-
-
-def select(
-    table: EpisodeTable, content: BatchContent, *, has_returns: bool = True, has_weights: bool = False
-) -> Selection:
-    key = content.shape_key, has_weights
-    selection = table.selections.get(key)
-    if selection is None:
-        if len(table.selections) >= _KEPT_SELECTIONS:
-            table.selections.clear()
-        selection = table.selections[key] = _select(table.header, content, has_returns, has_weights)
-    return selection
-
-
-def planned_rows(table: EpisodeTable, content: BatchContent, selection: Selection, count: int) -> int:
-    """How many rows the plan of `count` items visits: the measure of its time and memory."""
-    steps = content.length if isinstance(content, WindowContent) else 1
-    if isinstance(content, TransitionContent):
-        steps = min(content.n_steps, table.longest)
-    return count * max(steps, selection.item_rows)
-
-
-def _select(header: Header, content: BatchContent, has_returns: bool, has_weights: bool) -> Selection:
-    if isinstance(content, WindowContent):
-        offered, defaults = _window_fields(header, content)
-    else:
-        assert isinstance(content, TransitionContent)
-        offered, defaults = _transition_fields(header, content)
-    if not has_returns:
-        if "returns_to_go" in (content.fields or ()):
-            raise InvalidRequest("returns_to_go needs a buffer made with complete_episodes_only=True")
-        defaults = [name for name in defaults if name != "returns_to_go"]
-    weights = [Field("weights", _FLOAT32, (1,))] if has_weights else []
-    offered += weights
-    extras = extra_names(header, [field.name for field in offered])
-    offered += [_column_field(header, content, name, column) for name, column in extras.items()]
-    by_name = {field.name: field for field in offered}
-    if isinstance(content, WindowContent) and content.lengths:
-        choose(content.lengths, [field.name for field in offered if field.length], "lengths")
-    chosen = [by_name[name] for name in choose(content.fields or defaults, by_name)]
-    return Selection(header, dict.fromkeys(chosen + weights), offered)
-
-
-def _transition_fields(header: Header, content: TransitionContent) -> tuple[list[Field], list[str]]:
-    defaults = [
-        "observations",
-        "next_observations",
-        "actions",
-        "next_actions",
-        "rewards",
-        "next_rewards",
-        "terminals",
-        "indices",
-    ]
-    columns = [name for name in header.columns if is_observation(name)] + ["actions"]
-    fields = [
-        _column_field(header, content, prefix + name, name) for prefix in ("", "next_") for name in columns
-    ]
-    scalars = (
-        "rewards",
-        "next_rewards",
-        "terminals",
-        "intervals",
-        "timeouts",
-        "discounts",
-        "next_action_masks",
-        "returns_to_go",
+    name: str
+    transitions: Callable[[Transitions, ArraySpec], Array] | None = None
+    windows: Callable[[Windows, ArraySpec], Array] | None = None
+    dtype: type = np.float32
+    shape: tuple[int, ...] = (1,)  # of one step's value
+    per_step: bool = True  # or else a whole window has one value
+    column: str | None = None  # a column or a branch of columns, which also gives the dtype and shape
+    option: str | None = (
+        None  # if named, the field is sent whenever that option is given, and never otherwise
     )
-    fields += [Field(name, _FLOAT32, (1,)) for name in scalars]
-    fields += [Field(name, _INT64, ()) for name in ("indices", "episode_ids", "timesteps")]
-    return fields, defaults + ["intervals"] * (content.n_steps > 1)
+    # Whether a user's column of this name is moved to `extras/<name>` even in requests that do not send the
+    # field. A new field leaves this False, so that no column is renamed: the column then hides the field.
+    reserved: bool = False
 
 
-def _window_fields(header: Header, content: WindowContent) -> tuple[list[Field], list[str]]:
-    def per_step(name: str, dtype: np.dtype[Any], *shape: int) -> Field:
-        length = _steps_sent(content, name)
-        return Field(name, dtype, (length, *shape), length=length)
-
-    defaults = [
-        "observations",
-        "actions",
-        "rewards",
-        "terminals",
-        "returns_to_go",
-        "timesteps",
-        "masks",
-        "indices",
-    ]
-    observations = [name for name in header.columns if is_observation(name)]
-    fields = [
-        _column_field(header, content, prefix + name, name)
-        for prefix in ("", "next_")
-        for name in observations
-    ]
-    fields += [_column_field(header, content, "actions", "actions")]
-    fields += [per_step(name, _FLOAT32, 1) for name in ("rewards", "terminals", "returns_to_go")]
-    fields += [per_step("timesteps", _INT64), per_step("masks", _FLOAT32)]
-    return [*fields, Field("indices", _INT64, ()), Field("episode_ids", _INT64, ())], defaults
+def own_rows(items: Items, array: ArraySpec) -> Array:
+    return items.rows(array.length, array.n_frames)
 
 
-def _steps_sent(content: WindowContent, name: str) -> int:
-    lengths = content.lengths or {}
-    nearest_first = reversed(branches_of(name))
-    return next((lengths[branch] for branch in nearest_first if branch in lengths), content.length)
+def _next_rows(items: Items, array: ArraySpec) -> Array:
+    return items.rows(
+        array.length, array.n_frames, HAS_LAST_ACTION if array.column == "actions" else HAS_FINAL
+    )
 
 
-def _column_field(header: Header, content: BatchContent, name: str, source: str) -> Field:
-    column = header.columns[source]
-    dtype, shape = column.dtype, column.shape
-    if source == "actions" and header.discrete_action:
-        dtype = _INT64
-    elif content.float32 and dtype == np.float64:
-        dtype = _FLOAT32
-    n_frames = content.n_frames if column.is_image and is_observation(source) else 1
-    if column.channels_last:
-        shape = (*shape[:2], shape[2] * n_frames)
-    elif n_frames > 1:
-        shape = (n_frames * prod(shape[:-2]), *shape[-2:])
-    length = _steps_sent(content, name) if isinstance(content, WindowContent) else None
-    shape = shape if length is None else (length, *shape)
-    return Field(name, dtype, shape, source, name == f"next_{source}", n_frames, column.channels_last, length)
+def _outcome(items: Transitions, array: ArraySpec) -> Array:
+    return items.outcome(array.name.replace("next_rewards", "rewards"))
+
+
+def _rewards(items: Transitions, array: ArraySpec) -> Array:
+    if items.content.reward_timing == "action":
+        return items.outcome("rewards")
+    table, episodes, steps = items.table, items.picks.episodes, items.picks.steps
+    return np.where(
+        steps > 0, table.rewards_at(table.rows(episodes, steps - 1)), table.first_rewards[episodes]
+    )
+
+
+def _window_rewards(items: Windows, array: ArraySpec) -> Array:
+    return items.table.rewards_at(items.rows(array.length))
+
+
+def _window_terminals(items: Windows, array: ArraySpec) -> Array:
+    rows = items.rows(array.length)
+    terminals = np.empty(len(rows), np.float32)
+    plan_kernels.flags_at(items.table.terminals, rows, terminals)
+    return terminals
+
+
+def _returns_to_go(items: Items, array: ArraySpec) -> Array:
+    returns = items.population.returns_to_go(items.content.return_gamma)
+    return returns.at(items.table, items.picks.episodes, items.rows(array.length))
+
+
+def _timesteps(items: Transitions, array: ArraySpec) -> Array:
+    return items.picks.steps + items.table.spans[items.picks.episodes, FIRST_TIMESTEP]
+
+
+def _window_timesteps(items: Windows, array: ArraySpec) -> Array:
+    steps = items.steps[:, : array.length]
+    return np.where(steps < 0, 0, steps + items.table.spans[items.picks.episodes, FIRST_TIMESTEP, None])
+
+
+def _masks(items: Windows, array: ArraySpec) -> Array:
+    return items.masks[:, : array.length]
+
+
+def _indices(items: Items, array: ArraySpec) -> Array:
+    return items.picks.items
+
+
+def _episode_ids(items: Items, array: ArraySpec) -> Array:
+    return items.table.spans[items.picks.episodes, EPISODE_ID]
+
+
+def _weights(items: Items, array: ArraySpec) -> Array:
+    return np.ones(len(items.picks.items)) if items.picks.weights is None else items.picks.weights
+
+
+FIELDS = [
+    Field("observations", own_rows, own_rows, column="observations", reserved=True),
+    Field("next_observations", _next_rows, _next_rows, column="observations", reserved=True),
+    Field("actions", own_rows, own_rows, column="actions", reserved=True),
+    Field("next_actions", _next_rows, column="actions", reserved=True),
+    Field("rewards", _rewards, _window_rewards, reserved=True),
+    Field("next_rewards", _outcome, reserved=True),
+    Field("terminals", _outcome, _window_terminals, reserved=True),
+    Field("intervals", _outcome, reserved=True),
+    Field("timeouts", _outcome, reserved=True),
+    Field("discounts", _outcome, reserved=True),
+    Field("next_action_masks", _outcome, reserved=True),
+    Field("returns_to_go", _returns_to_go, _returns_to_go, reserved=True),
+    Field("timesteps", _timesteps, _window_timesteps, np.int64, (), reserved=True),
+    Field("masks", None, _masks, np.float32, (), reserved=True),
+    Field("indices", _indices, _indices, np.int64, (), per_step=False, reserved=True),
+    Field("episode_ids", _episode_ids, _episode_ids, np.int64, (), per_step=False, reserved=True),
+    Field("weights", _weights, _weights, per_step=False, option="beta"),
+]
+
+
+def default_fields(content: BatchContent) -> list[str]:
+    """What a request without `fields` gets. Programs rely on these, so a new field is never among them."""
+    if isinstance(content, TransitionContent):
+        names = "observations next_observations actions next_actions rewards next_rewards terminals indices"
+        return names.split() + ["intervals"] * (content.n_steps > 1)
+    names = "observations actions rewards terminals returns_to_go timesteps masks indices"
+    return names.split()

@@ -1,6 +1,6 @@
-"""Numbering the transitions or windows of a set of episodes, and choosing among them."""
+"""Numbering the transitions or the windows of a view, so that a selector can choose among them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,17 +8,8 @@ from replayserve.errors import InvalidRequest
 
 from ..model import Array
 from . import order_kernels
-from .options import DatasetDraw
-
-
-@dataclass(slots=True)
-class Picks:
-    """The chosen items. All are int64 of one length, but `weights`."""
-
-    items: Array  # what the reply calls `indices`
-    episodes: Array  # rows of the span table
-    steps: Array  # a transition's step, or a window's number, within its episode
-    weights: Array | None = None
+from .selectors import Masses, Picks, RandomNumbers, Selector
+from .table import EpisodeTable, ReturnsToGo
 
 
 class Numbering:
@@ -46,30 +37,42 @@ class Numbering:
         return Picks(items, episodes, steps)
 
 
-def draw(options: DatasetDraw, seed: int, total: int) -> Array:
-    """The item numbers that `options` ask for, out of `total`."""
-    if options.indices is not None:
-        items = np.array(options.indices, np.int64)
-        if items.max() >= total:
+class ViewPopulation:
+    """A `selectors.Population` in which every candidate is an item."""
+
+    masses: Masses | None = None
+
+    def __init__(
+        self, table: EpisodeTable, numbering: Numbering, count: int, returns: Callable[[float], ReturnsToGo]
+    ):
+        """`count` is the number of items that the request asks for."""
+        self.table, self.total = table, numbering.total
+        self._numbering, self._count, self._returns = numbering, count, returns
+
+    def nth(self, numbers: Array) -> Array:
+        return numbers
+
+    def find(self, indices: Array) -> Array:
+        if indices.max() >= self.total:
             raise InvalidRequest(
-                f"indices has {items.max()}, but there are {total:,} items; use 0 to {total - 1}"
+                f"indices has {indices.max()}, but there are {self.total:,} items; use 0 to {self.total - 1}"
             )
-        return items
-    items = np.empty(options.count, np.int64)
-    first = options.step * options.world_size + options.rank
-    if options.order == "uniform":
-        order_kernels.draw_uniform(seed, first, options.world_size, options.batch_size, total, items)
-    else:
-        shuffled = options.order == "shuffled"
-        order_kernels.draw_in_epochs(
-            seed, first, options.world_size, options.batch_size, total, shuffled, items
-        )
-    return items
+        return indices
+
+    def pick(self, selector: Selector, numbers: RandomNumbers) -> Picks:
+        return self._numbering.pick(selector(self, numbers))
+
+    def returns_to_go(self, gamma: float) -> ReturnsToGo:
+        return self._returns(gamma)
+
+    def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
+        # An episode's returns are summed when it is first drawn. Each step costs about a hundredth of a row.
+        return rows, rows + has_returns * self._count * self.table.longest // 100
 
 
 def shuffled_prefix(seed: int, total: int, count: int) -> Array:
     """The first `count` numbers of a permutation of `total`, which is the same in every release."""
     items = np.empty(count, np.int64)
-    # Negative, so that a split is unrelated to the shuffled stream that has the same seed.
+    # Negative, so that a split is unrelated to the shuffled series that has the same seed.
     order_kernels.draw_in_epochs(~seed, 0, 1, count, total, True, items)
     return items

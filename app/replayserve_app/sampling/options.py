@@ -1,26 +1,34 @@
 """The options of a sample request: which items to draw, and what to send of each."""
 
 import random
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, model_validator
+
+from replayserve.options import Order, Padding, RewardTiming
 
 from .recipe import MAX_SEED, Indices, Recipe, Seed, Strict
 
 Count = Annotated[int, Field(ge=1, le=2**53)]
 Length = Annotated[int, Field(ge=1, le=2**31)]
 Discount = Annotated[float, Field(ge=0, le=1)]
-Padding = Literal["zero", "edge"]
 
 
 class Draw(Strict):
+    """Which items are chosen."""
+
     batch_size: Count | None = Field(None, description="Rows per batch. Required unless `indices` is given.")
-    seed: Seed | None = Field(None, description="Which stream. Random by default; the reply names it.")
-    step: int = Field(0, ge=0, le=MAX_SEED, description="The number of the first batch in the stream.")
+    seed: Seed | None = Field(
+        None, description="Which series of batches. Random by default; the reply names it."
+    )
+    step: int = Field(0, ge=0, le=MAX_SEED, description="The number of the first batch in the series.")
     n_batches: Count = Field(1, description="Batches `step`, `step + 1`, ..., joined along axis 0.")
-    rank: int = Field(0, ge=0, description="This rank gets batch `step * world_size + rank` of the stream.")
+    rank: int = Field(0, ge=0, description="This rank gets batch `step * world_size + rank` of the series.")
     world_size: Length = 1
     indices: Indices | None = Field(None, min_length=1, description="These items, as one batch.")
+    order: Order = Field(
+        "uniform", description="With replacement; one permutation after another; or in order."
+    )
 
     @property
     def count(self) -> int:
@@ -45,14 +53,11 @@ class Draw(Strict):
         if self.world_size > 1 and self.seed is None:
             raise ValueError("world_size above 1 needs a seed, the same for every rank")
         if self.step and (self.step + self.n_batches) * self.world_size * (self.batch_size or 1) > 2**62:
-            raise ValueError(f"step {self.step} lies beyond row 2^62 of the stream; use a lower one")
+            raise ValueError(f"step {self.step} lies beyond row 2^62 of the series; use a lower one")
         return self
 
 
 class DatasetDraw(Draw):
-    order: Literal["uniform", "shuffled", "sequential"] = Field(
-        "uniform", description="With replacement; one permutation after another; or in order."
-    )
     view: Recipe | None = None
     fingerprint: str | None = Field(
         None, max_length=64, description="Use the dataset as it was when it had this."
@@ -60,6 +65,8 @@ class DatasetDraw(Draw):
 
 
 class BatchContent(Strict):
+    """What is sent of each item."""
+
     fields: tuple[str, ...] | None = Field(
         None,
         min_length=1,
@@ -83,7 +90,7 @@ class TransitionContent(BatchContent):
         1, description="Steps per transition, cut at a terminal and at the episode's end."
     )
     gamma: Discount = 0.99
-    reward_timing: Literal["action", "arrival"] = Field(
+    reward_timing: RewardTiming = Field(
         "action", description="With `arrival`, `rewards` is the reward that came with the observation."
     )
 

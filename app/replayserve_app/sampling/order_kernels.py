@@ -1,6 +1,6 @@
 """Which items make up a batch, as a pure function of seed and position.
 
-Users' saved runs depend on these streams: nothing here may ever give different numbers.
+Users' saved runs depend on these series: nothing here may ever give different numbers.
 """
 
 from typing import Any

@@ -1,5 +1,6 @@
 """Episodes that can be planned over and read: a view of a dataset, or a replay buffer."""
 
+import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,9 +41,7 @@ class ReturnsToGo:
             plan_kernels.fill_returns_to_go(
                 table.spans, episodes, table.rewards, table.reward_map, self._gamma, self.values
             )
-        out = np.empty(len(rows), np.float32)
-        plan_kernels.mapped_rewards(self.values, PLAIN_REWARDS, rows, out)
-        return out
+        return _mapped_rewards(self.values, PLAIN_REWARDS, rows)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -57,7 +56,9 @@ class EpisodeTable:
     host: Mapping[str, Array]  # has at least `rewards` and `terminals`, which plans read themselves
     reward_map: Array = field(default_factory=PLAIN_REWARDS.view)
     scalings: Mapping[str, Array] = field(default_factory=dict)  # by column; see Gather.scaling
-    selections: dict[Any, Any] = field(default_factory=dict, init=False)  # the last few of `fields.select`
+    has_whole_episodes: bool = True  # False in a buffer whose episodes may still grow
+    specs: dict[Any, Any] = field(default_factory=dict, init=False)  # the last few of `specs.spec_of`
+    last_gather_seconds: float = field(default=math.inf, init=False)
 
     @property
     def rewards(self) -> Array:
@@ -84,6 +85,10 @@ class EpisodeTable:
         returns = np.empty(len(spans))
         plan_kernels.episode_returns(spans, self.rewards, self.reward_map, returns)
         return returns
+
+    def rewards_at(self, rows: Array) -> Array:
+        """As float32, after the reward map. Row -1 gives 0."""
+        return _mapped_rewards(self.rewards, self.reward_map, rows)
 
     def rows(
         self, episodes: Array, steps: Array, final_flag: int = 0, n_frames: int = 1, edge: bool = False
@@ -117,6 +122,12 @@ def map_rewards(rewards: Array, reward_map: Array) -> Array:
     for low, high, shift, scale, then_scale, then_shift in reward_map.reshape(-1, REWARD_MAP_FIELDS):
         rewards = (np.clip(rewards.astype(np.float64), low, high) + shift) * scale * then_scale + then_shift
     return rewards
+
+
+def _mapped_rewards(rewards: Array, reward_map: Array, rows: Array) -> Array:
+    out = np.empty(len(rows), np.float32)
+    plan_kernels.mapped_rewards(rewards, reward_map, rows, out)
+    return out
 
 
 def _final_flag(column: str) -> int:

@@ -45,7 +45,6 @@ class View:
     basis: EpisodeTable  # whose statistics normalise it: `table` itself, or the train part of its split
     transitions: Numbering
     normalization: dict[str, Any]
-    last_gather_seconds: float = math.inf
 
     @property
     def nbytes(self) -> int:

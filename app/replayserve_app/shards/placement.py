@@ -167,13 +167,13 @@ class RayPlacement:
 
 
 @contextmanager
-def shards_for_workers(settings: Settings, mounts: Mapping[str, Path]) -> Iterator[Settings]:
+def shards_for_workers(settings: Settings, imported: Mapping[str, Path]) -> Iterator[Settings]:
     """Gives the settings with which workers find the shards.
 
     So bad input stops the server instead of each worker in turn, and all share one private Ray.
     """
     with closing(RayPlacement(settings)) as placement:
-        _start_shards(placement, Catalog(settings.data_dir, mounts, read_only=True))
+        _start_shards(placement, Catalog(settings.data_dir, imported, read_only=True))
         yield settings.model_copy(update={"ray": placement.address})
 
 

@@ -58,16 +58,16 @@ class Catalog:
     def __init__(
         self,
         root: Path,
-        mounts: Mapping[str, Path],
+        imported: Mapping[str, Path],
         *,
         read_only: bool = False,
         max_columns: int | None = None,
     ):
-        """`mounts` are the imported folders of named files, which are served read-only."""
+        """`imported` are the imported folders of named files, which are served read-only."""
         self._datasets = root / "datasets"
         self._locks = root / "locks"
         self._read_only, self._max_columns = read_only, max_columns
-        self._mounted = {name: Generation.open(folder) for name, folder in mounts.items()}
+        self._imported = {name: Generation.open(folder) for name, folder in imported.items()}
         self._opened: dict[str, _Opened] = {}
         # The cause, and the stamps of the files then. Finding damage can take long, so it is done once.
         self._damaged: dict[str, tuple[str, list[Stamp | None]]] = {}
@@ -80,18 +80,18 @@ class Catalog:
             self._datasets.mkdir(parents=True, exist_ok=True)
             self._locks.mkdir(exist_ok=True)
             self._remove_remains()
-        for name in self._mounted.keys() & self._stored_names():
+        for name in self._imported.keys() & self._stored_names():
             logger.warning("the stored dataset %s is hidden while a file is served under that name", name)
 
     def names(self) -> list[str]:
-        return sorted(self._mounted.keys() | self._stored_names())
+        return sorted(self._imported.keys() | self._stored_names())
 
     def peek(self, name: str) -> Generation | None:
         """The dataset, if it is open and no process has changed it. Costs one stat."""
         opened = self._opened.get(name)
         if opened is not None and opened.is_current():
             return opened.generation
-        return self._mounted.get(name)
+        return self._imported.get(name)
 
     def get(self, name: str) -> Generation:
         generation = self.peek(name) or self._open(name)
@@ -106,16 +106,16 @@ class Catalog:
                 with suppress(BadFile):
                     self._open(name)
         with self._opening:
-            generations = [*self._mounted.values(), *(opened.generation for opened in self._opened.values())]
+            generations = [*self._imported.values(), *(opened.generation for opened in self._opened.values())]
         return {generation.key for generation in generations}
 
     def is_read_only(self, name: str) -> bool:
-        return self._read_only or name in self._mounted
+        return self._read_only or name in self._imported
 
     def check_writable(self, name: str) -> None:
         if self._read_only:
             raise ReadOnly("this server is read-only; write to the server that owns the data")
-        if name in self._mounted:
+        if name in self._imported:
             raise ReadOnly(
                 f"dataset {name!r} is served from a file and is read-only; copy it under another name"
             )
@@ -195,7 +195,7 @@ class Catalog:
     def _check_room(self, name: str, columns: int) -> None:
         """Each column is a memory map, and the system allows a process only so many."""
         others = [opened.generation for other, opened in self._opened.copy().items() if other != name]
-        total = columns + sum(len(each.header.columns) for each in [*self._mounted.values(), *others])
+        total = columns + sum(len(each.header.columns) for each in [*self._imported.values(), *others])
         if self._max_columns and total > self._max_columns:
             raise TooLarge(
                 f"with this dataset the server would hold {total:,} columns, and its max_columns is "

@@ -36,7 +36,7 @@ def download(
             return "x-replayserve-bundle" in response.fields
 
         is_bundle = transport.request(
-            "GET", route, query=query, patience=WHOLE_DATASET_SECONDS, read=save
+            "GET", route, query=query, extra_seconds=WHOLE_DATASET_SECONDS, read=save
         ).body
         with _writing(path):
             if is_bundle and path.suffix != ".zip":

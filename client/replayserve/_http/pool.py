@@ -1,11 +1,11 @@
 """One process's connections: those that are idle, and those that another thread may interrupt."""
 
-import os
 import ssl
 import threading
 from collections import defaultdict, deque
 from contextlib import suppress
 
+from .._forks import ProcessBound
 from .address import Origin
 from .messages import Connection
 from .socket_connection import SocketConnection
@@ -14,16 +14,16 @@ _MOST_IDLE = 16  # of each kind, to each origin
 _CONNECT_SECONDS = 5.0
 
 
-class Interrupter:
+class Interrupter(ProcessBound):
     """Ends, from another thread, the requests that were made with it."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.interrupted = threading.Event()
         self.connections: set[Connection] = set()
-        self.pid = os.getpid()
 
     def interrupt(self) -> None:
-        if self.pid == os.getpid():  # a forked child shares these sockets with its parent
+        if not self.is_inherited:
             self.interrupted.set()
             for connection in self.connections.copy():
                 connection.interrupt()

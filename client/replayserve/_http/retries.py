@@ -33,7 +33,7 @@ class Retries:
 
     __slots__ = (
         "_deadline",
-        "_is_patient",
+        "_has_extra_seconds",
         "_longest",
         "_owed",
         "_stalled",
@@ -43,16 +43,16 @@ class Retries:
         "silence",
     )
 
-    def __init__(self, timeout: float, patience: float, wait: Wait | None, recent_delay: float):
+    def __init__(self, timeout: float, extra_seconds: float, wait: Wait | None, recent_delay: float):
         """`recent_delay` is how long the server has lately taken to begin a reply."""
         self._timeout, self._started = timeout, time.monotonic()
-        self._longest, self._is_patient = timeout + (wait.left if wait else 0), patience > 0
-        self._deadline = self._started + self._longest + patience
+        self._longest, self._has_extra_seconds = timeout + (wait.left if wait else 0), extra_seconds > 0
+        self._deadline = self._started + self._longest + extra_seconds
         self._owed: float | None = None  # the time that was left when the first silent try began
         self._stalled = False
         self.failures = 0
         first = max(min(timeout * _FIRST_SHARE_OF_TIMEOUT, _MOST_FIRST_SILENCE), _LEAST_SILENCE)
-        silence = max(first * _TRANSFER_FACTOR if patience else first, _GROWTH * recent_delay)
+        silence = max(first * _TRANSFER_FACTOR if extra_seconds else first, _GROWTH * recent_delay)
         self.silence = silence if 2 * silence <= timeout else timeout
 
     def pause_after(self, error: Exception, asked: float | None, *, reached: bool) -> float | None:
@@ -63,7 +63,7 @@ class Retries:
         now = time.monotonic()
         stalled = is_silence(error) and not isinstance(error, ConnectTimeout)
         self._stalled |= stalled
-        if self._is_patient or not stalled:  # the extra time is for a busy server, not a dead one
+        if self._has_extra_seconds or not stalled:  # the extra time is for a busy server, not a dead one
             self._deadline = min(self._deadline, now + self._timeout)
         deadline = self._deadline
         if is_silence(error):

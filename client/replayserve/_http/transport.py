@@ -1,7 +1,6 @@
 """Requests to one server. Both kinds of connection share this retry loop and its errors."""
 
 import json
-import os
 import ssl
 import time
 import weakref
@@ -12,17 +11,19 @@ from typing import Any, SupportsFloat
 
 from .. import errors, frame
 from .._arrays.blocks import take_block
+from .._forks import per_process
 from . import redirects, replies
 from .address import authorization, server_address, tls_context
 from .compression import Link
 from .messages import Chunks, Request, Response
 from .pool import Interrupter, Pool
 from .replies import Allocate, Reply
-from .requests import make_request, to_json
+from .requests import make_request, once, to_json
 from .retries import Retries, Wait, is_transient
 
 # What is added to the time-out of a request that reads or writes a whole dataset.
 WHOLE_DATASET_SECONDS = 3600.0
+DATASET_KEYS = ("name", "fingerprint", "columns")  # a reply without these is not a dataset's info
 
 _DELAY_DECAY = 0.9  # per reply
 
@@ -32,7 +33,7 @@ class _Call:
     """The arguments of `Transport.request` that hold for each of its tries."""
 
     frequent: bool
-    patience: float
+    extra_seconds: float
     wait: Wait | None
     interrupter: Interrupter
     allocate: Allocate
@@ -67,7 +68,6 @@ class Transport:
         self._reached = self.closed = False
         self._recent_delay = 0.0
         self.link = Link(compress)
-        self._start_in_this_process()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Transport, self._arguments, {"_reached": self._reached}
@@ -77,23 +77,26 @@ class Transport:
         """A client of an http URL needs this only if it is redirected."""
         return tls_context(self._verify)
 
-    def _start_in_this_process(self) -> None:
-        self._pool = Pool(self.timeout)
-        self._dependents: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._interrupter = Interrupter()  # last, since its pid tells other threads that the rest is ready
+    @per_process
+    def _pool(self) -> Pool:
+        return Pool(self.timeout)
+
+    @per_process
+    def _dependents(self) -> weakref.WeakSet[Any]:
+        return weakref.WeakSet()
+
+    @per_process
+    def _interrupter(self) -> Interrupter:
+        return Interrupter()
 
     def close_with(self, dependent: Any) -> None:
         """Have `dependent.close()` called when the client is closed."""
-        if self._interrupter.pid != os.getpid():
-            self._start_in_this_process()
         self._dependents.add(dependent)
 
     def close(self) -> None:
-        """Raises the first failure of a dependent, such as a writer's last flush, after closing
-        everything.
-        """
+        """Closes everything, and then raises the first failure, such as that of a writer's last flush."""
         failures = []
-        for dependent in list(self._dependents) if self._interrupter.pid == os.getpid() else ():
+        for dependent in list(self._dependents):
             try:
                 dependent.close()
             except errors.Error as error:
@@ -119,7 +122,12 @@ class Transport:
             options |= {"body": content, "content_type": frame.MEDIA_TYPE}
         return self.request(method, path, parse=frame.decode, **options).content
 
-    def delete(self, path: str, *, patience: float = 0.0) -> None:
+    def store_dataset(self, method: str, path: str, content: Any = None, **options: Any) -> dict[str, Any]:
+        """A write that may take as long as a whole dataset does. Gives the dataset's info."""
+        options |= {"headers": once(), "extra_seconds": WHOLE_DATASET_SECONDS, "keys": DATASET_KEYS}
+        return self.request_json(method, path, content, **options)
+
+    def delete(self, path: str, *, extra_seconds: float = 0.0) -> None:
         """A retry gets 404 both if a lost try did the work and if the name never existed, so look first."""
         try:
             self.request_json("GET", path)
@@ -130,7 +138,7 @@ class Transport:
             # These refuse something that is there: held elsewhere, too large or damaged. After any other
             # refusal the delete is still sent, since an older server hides a buffer that is too large.
             exists = error.status in (409, 413, 422)
-        self.request("DELETE", path, patience=patience, exists=exists)
+        self.request("DELETE", path, extra_seconds=extra_seconds, exists=exists)
 
     def request(
         self,
@@ -142,7 +150,7 @@ class Transport:
         content_type: str | None = None,
         headers: Mapping[str, str] | None = None,
         frequent: bool = False,
-        patience: float = 0.0,
+        extra_seconds: float = 0.0,
         wait: Wait | None = None,
         exists: bool = False,
         interrupter: Interrupter | None = None,
@@ -152,20 +160,18 @@ class Transport:
     ) -> Reply:
         """Every request is safe to repeat.
 
-        A `frequent` one goes over a plain socket, and any other through urllib3. `patience` is how long the
-        server may work beyond the time-out before it replies, and `wait` how long a buffer may hold the call
-        back. `exists` says that what a DELETE names was there before its first try.
+        A `frequent` one goes over a plain socket, and any other through urllib3. `extra_seconds` is how long
+        the server may work beyond the time-out before it replies, and `wait` how long a buffer may hold the
+        call back. `exists` says that what a DELETE names was there before its first try.
 
         The body of a success goes to `read`, or into memory from `allocate` and then to `parse`.
         """
-        if self._interrupter.pid != os.getpid():
-            self._start_in_this_process()
         all_headers = {**self._headers, **headers} if headers else self._headers.copy()
         if content_type:
             all_headers["Content-Type"] = content_type
         request = make_request(method, self._server, path, query, all_headers, body)
-        call = _Call(frequent, patience, wait, interrupter or self._interrupter, allocate, read, parse)
-        retries = Retries(self.timeout, patience, wait, self._recent_delay)
+        call = _Call(frequent, extra_seconds, wait, interrupter or self._interrupter, allocate, read, parse)
+        retries = Retries(self.timeout, extra_seconds, wait, self._recent_delay)
         while not (self.closed or call.interrupter.interrupted.is_set()):
             asked = None
             try:
@@ -229,11 +235,11 @@ class Transport:
             if interrupter.interrupted.is_set():
                 raise ConnectionAbortedError
             wait = call.wait.asked if call.wait else 0.0
-            head_silence = self.timeout + call.patience if call.patience else silence + wait
+            head_silence = self.timeout + call.extra_seconds if call.extra_seconds else silence + wait
             started = time.perf_counter()
             response = connection.exchange(request, silence, head_silence)
             self._reached = True
-            if not call.patience:
+            if not call.extra_seconds:
                 delay = time.perf_counter() - started - wait
                 self._recent_delay = max(delay, _DELAY_DECAY * self._recent_delay)
             outcome = self._read(response, call)

@@ -20,6 +20,8 @@ _MOST_WAITING_IDS = 1 << 16
 
 
 class Updated(NamedTuple):
+    """How many priorities were `applied`, and how many were `stale`, since their steps are not held."""
+
     applied: int
     stale: int
 
@@ -67,9 +69,9 @@ class Updates:
         self.flush()
         return self._send(update)
 
-    def draw(self, action: str, options: str, **request: Any) -> Reply:
+    def draw(self, kind: str, options: str, **request: Any) -> Reply:
         """Ask for batches, with the waiting updates aboard. `options` is JSON."""
-        path = f"{self._route}/{action}"
+        path = f"{self._route}/{kind}"
         with self._travelling:
             self._raise_failure()
             if update := self._take():

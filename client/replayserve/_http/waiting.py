@@ -18,7 +18,7 @@ _FIRST_SLICE, _LONGEST_SLICE = 0.25, 4.0
 
 
 def wait_in_slices(
-    call: Callable[[Any, Wait | None], Result], timeout: Any, *, is_limited: bool, client_timeout: float
+    call: Callable[[Any, Wait | None], Result], timeout: Any, is_limited: bool, client_timeout: float
 ) -> Result:
     """`call` takes the `timeout` option to send, and how long the call may then be held back, if at all.
 

@@ -1,8 +1,6 @@
-"""An iterator over the batches of one stream, which fetches ahead."""
+"""An iterator over one series of batches, which fetches ahead."""
 
-import json
 import math
-import os
 import secrets
 import weakref
 from collections import deque
@@ -10,37 +8,32 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from .._http.requests import to_json
-from .._sources.replies import Fetched, Fetcher
+from .._arrays.nesting import map_leaves
+from .._sources.base import BatchSource, Fetched
 from ..batch import MiniBatch
-from ..errors import Closed, Error, FingerprintMismatch, InvalidRequest, TooLarge
-from .threads import Workers
+from ..errors import Closed, Error, InvalidRequest, TooLarge
+from .state import check_state, state_of
+from .threads import FetchThreads
 
 Batch = TypeVar("Batch", bound=MiniBatch)
 
-_REQUEST_BYTES = 4 << 20
-_SHARDED_REQUEST_BYTES = 8 << 20  # a call to each shard costs milliseconds, whatever its size
 _THREADS = 3
 _REQUESTS_AHEAD = 4
 _GROWTH = 4
-# Giving one of these is the same as leaving it out, so a saved state does not tell them apart.
-_DEFAULTS = {
-    "order": "uniform", "rank": 0, "world_size": 1, "float32": True, "n_frames": 1, "frame_padding": "zero",
-    "return_gamma": 1, "n_steps": 1, "gamma": 0.99, "reward_timing": "action", "pad_before": 0,
-    "pad_after": 0, "padding": "zero",
-}  # fmt: skip
 
 
 class BatchIterator(Generic[Batch]):
-    """Its whole state is the seed and the number of batches handed out.
+    """The batches of one series, from `batches()` or `window_batches()`.
 
-    After an error it can go on from there.
+    Its whole state is the seed and the number of batches handed out. `next` raises the errors of `sample`,
+    and `Closed` once the client is closed. After an error it keeps its position, so `next` may be called
+    again.
     """
 
     def __init__(
-        self, fetcher: Fetcher, seed: int | None, step: int, epochs: float | None, prefetch: int | None
+        self, source: BatchSource, seed: int | None, step: int, epochs: float | None, prefetch: int | None
     ):
-        options = fetcher.options
+        options = source.options
         for name in options.keys() & {"indices", "n_batches"}:
             raise InvalidRequest(f"an iterator does not take {name}; use take() or sample()")
         if seed is None and options.get("world_size", 1) != 1:
@@ -52,7 +45,7 @@ class BatchIterator(Generic[Batch]):
         for name, value in (("step", step), ("epochs", epochs), ("prefetch", prefetch)):
             if value is not None and not 0 <= value < math.inf:
                 raise InvalidRequest(f"{name} is {value}; it must be 0 or more")
-        self._fetcher, self._epochs, self._prefetch = fetcher, epochs, prefetch
+        self._source, self._epochs, self._prefetch = source, epochs, prefetch
         self._seed = secrets.randbelow(2**53) if seed is None else seed
         self._step = self._requested = step
         self._closed = False
@@ -64,7 +57,7 @@ class BatchIterator(Generic[Batch]):
         self._largest = max(prefetch // 2, min(prefetch - 1, 8), 1) if prefetch else math.inf
         self._ready: deque[Batch] = deque()
         self._pending: deque[tuple[Future[Fetched], int]] = deque()
-        self._workers: Workers | None = None
+        self._threads: FetchThreads | None = None
 
     def __iter__(self) -> "BatchIterator[Batch]":
         return self
@@ -79,71 +72,27 @@ class BatchIterator(Generic[Batch]):
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """JSON. `step` counts the batches handed out, not those fetched."""
-        fetcher = self._fetcher
-        options = {
-            "kind": fetcher.action,
-            **fetcher.options,
-            "epochs": self._epochs,
-            **fetcher.source._selector(),
-        }
-        pin = options.pop("fingerprint", None)
-        state = {
-            "seed": self._seed,
-            "step": self._step,
-            "fingerprint": pin and pin.partition(".")[0],
-            "options": options,
-        }
-        if pin != state["fingerprint"]:  # the data has named splits
-            state["pin"] = pin
-        state = json.loads(to_json(state))
-        state["options"] = {
-            name: value
-            for name, value in state["options"].items()
-            if value != _DEFAULTS.get(name) and value is not None
-        }
-        return state
+        """The seed, the number of batches handed out, the fingerprint and the options, as JSON values."""
+        return state_of(self._source, self._seed, self._step, self._epochs)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = self.state_dict()
-        pin = own.pop("pin", None)  # states from release 0.1.0 have none
-        if not isinstance(state, Mapping) or not own.keys() <= state.keys():
-            raise InvalidRequest(f"a state needs {', '.join(own)}, as state_dict() gives them")
-        if state["fingerprint"] != own["fingerprint"]:
-            raise FingerprintMismatch(
-                f"the state is from data with fingerprint {state['fingerprint']}, "
-                f"and this data has {own['fingerprint']}; "
-                "if episodes were only appended since, open it with client.dataset(name, fingerprint=...)"
-            )
-        if state.get("pin", pin) != pin:
-            raise FingerprintMismatch(
-                "the state is from data with the same steps, but with other named splits"
-            )
-        saved, options = json.loads(to_json(state["options"])), own["options"]
-        if differing := sorted(
-            name for name in saved.keys() | options.keys() if saved.get(name) != options.get(name)
-        ):
-            causes = [
-                f"{name} was {saved.get(name, 'the default')!r:.200} and is "
-                f"{options.get(name, 'the default')!r:.200}"
-                for name in differing
-            ]
-            raise InvalidRequest(f"the state is from other options: {'; '.join(causes)}")
-        if not all(type(state[name]) is int and state[name] >= 0 for name in ("seed", "step")):
-            raise InvalidRequest(
-                "the state's seed and step must be integers from 0; "
-                f"they are {state['seed']!r} and {state['step']!r}"
-            )
-        self._stop_workers()
+        """Go on from a `state_dict()`, so that the next batch is the one that would have come then.
+
+        Raises:
+            FingerprintMismatch: The state was saved with other data.
+            InvalidRequest: It was saved with other options, or is not a state.
+        """
+        check_state(state, self.state_dict())
+        self._stop_threads()
         self._ready.clear()
         self._seed, self._step = state["seed"], state["step"]
 
     def close(self) -> None:
-        """End the iteration and its threads."""
+        """End the iteration and its threads, and send a buffer's waiting priority updates."""
         self._closed = True
-        self._stop_workers()
+        self._stop_threads()
         self._ready.clear()
-        self._fetcher.source._settle()
+        self._source.flush()
 
     def __enter__(self) -> "BatchIterator[Batch]":
         return self
@@ -152,25 +101,23 @@ class BatchIterator(Generic[Batch]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        unstarted: dict[str, Any] = {
-            "_ready": deque(),
-            "_pending": deque(),
-            "_workers": None,
-            "_finalizer": None,
-        }
-        return self.__dict__ | unstarted
+        return self.__dict__ | {"_ready": deque(), "_pending": deque(), "_finalizer": None, "_threads": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.1.0 called the source `_fetcher`.
+        self.__dict__ = {"_threads": None, "_source": state.pop("_fetcher", None), **state}
 
     def _wait_for_batches(self) -> None:
         while not self._ready:
-            if self._closed and self._fetcher.source._transport.closed:
+            if self._closed and self._source.transport.closed:
                 raise Closed("the client is closed")
             if self._closed or self._step >= self._end:
-                self._stop_workers()
+                self._stop_threads()
                 raise StopIteration
             count = 1
             try:
                 if self._prefetch == 0:
-                    fetched = self._fetcher.fetch({"seed": self._seed, "step": self._step})
+                    fetched = self._source.fetch({"seed": self._seed, "step": self._step})
                 else:
                     self._ask_ahead(needed=True)
                     future, count = self._pending[0]
@@ -178,12 +125,11 @@ class BatchIterator(Generic[Batch]):
                     self._pending.popleft()
                 self._take_in(fetched)
             except BaseException as error:
-                self._stop_workers()
+                self._stop_threads()
                 if isinstance(error, TooLarge) and count > 1:
                     self._fitting = self._largest = count // 2
                 elif isinstance(error, Error):
-                    # A copy: the original is in a cycle with its future, which would keep this iterator
-                    # alive.
+                    # A copy, since the original and its future form a cycle that would keep `self` alive.
                     raise type(error)(error.detail, error.status, error.code) from error.__cause__
                 else:
                     raise
@@ -191,45 +137,39 @@ class BatchIterator(Generic[Batch]):
     def _take_in(self, fetched: Fetched) -> None:
         batches, meta = fetched.hand_over(), fetched.meta
         if self._epochs is not None:
-            rows, world_size = (
-                math.ceil(self._epochs * meta["total_items"]),
-                self._fetcher.options.get("world_size", 1),
-            )
+            rows = math.ceil(self._epochs * meta["total_items"])
+            world_size = self._source.options.get("world_size", 1)
             self._end = end = -(-rows // (meta["batch_size"] * world_size))
             del batches[max(0, end - self._step) :]
             if batches and self._step + len(batches) == end and world_size == 1:
-                batches[-1] = batches[-1]._map(lambda field: field[: rows - (end - 1) * meta["batch_size"]])
+                last, last_rows = vars(batches[-1]), rows - (end - 1) * meta["batch_size"]
+                last.update(map_leaves(lambda field: field[:last_rows], last))
         self._ready.extend(batches)
-        request_bytes = _SHARDED_REQUEST_BYTES if self._fetcher.source._is_sharded else _REQUEST_BYTES
-        fitting = max(1, request_bytes * meta["n_batches"] // fetched.nbytes)
+        fitting = max(1, self._source.fetch_bytes * meta["n_batches"] // fetched.nbytes)
         self._fitting = int(min(fitting, self._largest))
         if self._prefetch is None:
             self._ask_ahead()
 
     def _ask_ahead(self, *, needed: bool = False) -> None:
         """With `needed`, the next batch is asked for if it has not been, and no more."""
-        if self._workers is not None and self._workers.pid != os.getpid():
-            self._stop_workers()
-        if self._workers is None:
-            self._workers = Workers(self._fetcher, _THREADS)
-            self._finalizer = weakref.finalize(self, self._workers.stop)
-            self._fetcher.source._transport.close_with(self)
+        if self._threads is not None and self._threads.is_inherited:
+            self._stop_threads()
+        if self._threads is None:
+            self._threads = FetchThreads(self._source, _THREADS)
+            self._finalizer = weakref.finalize(self, self._threads.stop)
+            self._source.transport.close_with(self)
             self._requested, self._size = self._step + len(self._ready), 1
         while len(self._pending) < (1 if needed else _REQUESTS_AHEAD) and self._requested < self._end:
             count = int(min(self._size, self._end - self._requested))
             if not needed and self._prefetch and self._requested + count > self._step + self._prefetch:
                 return
-            self._pending.append(
-                (
-                    self._workers.submit({"seed": self._seed, "step": self._requested, "n_batches": count}),
-                    count,
-                )
-            )
+            position = {"seed": self._seed, "step": self._requested, "n_batches": count}
+            self._pending.append((self._threads.submit(position), count))
             self._requested += count
             self._size = min(self._size * _GROWTH, self._fitting)
 
-    def _stop_workers(self) -> None:
-        if self._workers is not None:
-            self._workers = None
+    def _stop_threads(self) -> None:
+        if self._threads is not None:
+            self._threads = None
             self._finalizer()
         self._pending.clear()

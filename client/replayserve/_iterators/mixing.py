@@ -16,10 +16,15 @@ _ONE_BY_DEFAULT = ("weights", "intervals")
 
 
 def mix(*sources: Iterable[MiniBatch]) -> "Mix":
-    """Each batch has a batch of every source, so their batch sizes set the ratio.
+    """Join one batch of every source into each batch, so that their batch sizes set the ratio.
 
-    Rows are spread evenly: any run of consecutive rows keeps that ratio as nearly as whole rows can.
-    The field `sources` numbers each row's source. Fields that not all sources have are left out.
+    Rows are spread evenly: any run of consecutive rows keeps that ratio as nearly as whole rows can. The
+    field `sources`, int64 `(B,)`, numbers each row's source. A field that some sources lack is left out,
+    except for `weights` and `intervals`, which are 1 for those sources.
+
+    Raises:
+        InvalidRequest: No source is given or, from `next`, their batches differ in kind or in a field's
+            shape.
     """
     if not sources:
         raise InvalidRequest("mix needs at least one iterator of batches")
@@ -27,6 +32,8 @@ def mix(*sources: Iterable[MiniBatch]) -> "Mix":
 
 
 class Mix:
+    """The iterator that `mix` returns. It ends when any of its sources does."""
+
     def __init__(self, sources: Iterable[Iterable[MiniBatch]]):
         self._sources: list[Any] = [iter(source) for source in sources]
         # Kept when a later source fails, so that a retry skips nothing.
@@ -52,12 +59,14 @@ class Mix:
         return batches[0].from_fields(merge(parts, _even_order(tuple(map(len, batches)))))
 
     def state_dict(self) -> dict[str, Any]:
+        """The state of each source, as plain JSON values."""
         states = [source.state_dict() for source in self._sources]
         for state in states[: len(self._taken)]:
             state["step"] -= 1
         return {"sources": states}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore every source or none. Raises as `BatchIterator.load_state_dict` does."""
         if len(state.get("sources", ())) != len(self._sources):
             raise InvalidRequest(f"the state is not from a mix of {len(self._sources)} sources")
         before = self.state_dict()["sources"]
@@ -71,6 +80,7 @@ class Mix:
             raise
 
     def close(self) -> None:
+        """Close every source."""
         for source in self._sources:
             if hasattr(source, "close"):
                 source.close()

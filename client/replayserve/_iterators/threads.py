@@ -1,22 +1,22 @@
 """The threads behind an iterator. They never refer to it, so dropping the iterator ends them."""
 
-import os
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
+from .._forks import ProcessBound
 from .._http.pool import Interrupter
-from .._sources.replies import Fetched, Fetcher
+from .._sources.base import BatchSource, Fetched
 
 
-class Workers:
+class FetchThreads(ProcessBound):
     """Daemon threads, because an executor's would hold up an exit while they retry."""
 
-    def __init__(self, fetcher: Fetcher, count: int):
-        self.pid = os.getpid()
-        self._fetcher = fetcher
+    def __init__(self, source: BatchSource, count: int):
+        super().__init__()
+        self._source = source
         self._interrupter = Interrupter()
         self._jobs: SimpleQueue[tuple[Future[Fetched], Mapping[str, Any]] | None] = SimpleQueue()
         self._threads = [
@@ -26,13 +26,13 @@ class Workers:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, draw: Mapping[str, Any]) -> Future[Fetched]:
+    def submit(self, position: Mapping[str, Any]) -> Future[Fetched]:
         future: Future[Fetched] = Future()
-        self._jobs.put((future, draw))
+        self._jobs.put((future, position))
         return future
 
     def stop(self) -> None:
-        if self.pid != os.getpid():
+        if self.is_inherited:
             return
         self._interrupter.interrupt()
         for _ in self._threads:
@@ -43,9 +43,9 @@ class Workers:
 
     def _work(self) -> None:
         while job := self._jobs.get():
-            future, draw = job
+            future, position = job
             try:
-                future.set_result(self._fetcher.fetch(draw, self._interrupter))
+                future.set_result(self._source.fetch(position, self._interrupter))
             except BaseException as error:
                 future.set_exception(error)
             del job, future  # or the reply's memory would stay taken until the next job

@@ -1,8 +1,7 @@
-"""One request for batches, from options to minibatch objects."""
+"""Batches that the server gathers, and sends in its replies."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,48 +10,64 @@ from .._arrays.blocks import take_block
 from .._arrays.columns import channels_last
 from .._arrays.nesting import in_branch, nest
 from .._http.pool import Interrupter
-from ..batch import MiniBatch, TrajectoryMiniBatch, TransitionMiniBatch
+from .._http.replies import Reply
+from .._http.transport import Transport
+from ..batch import MiniBatch, Provenance, TrajectoryMiniBatch, TransitionMiniBatch
+from .base import Fetched, Kind
 
 if TYPE_CHECKING:
     from .._arrays.tensors import Transfer
-    from .._sampler import Sampler
 
 _ZSTD = {"Accept-Encoding": "zstd"}
+_FETCH_BYTES = 4 << 20
+_SHARDED_FETCH_BYTES = 8 << 20  # a call to each shard costs milliseconds, whatever its size
 
 
-@dataclass(slots=True)
-class Fetched:
-    batches: list[Any]
-    meta: dict[str, Any]
-    nbytes: int  # before compression, with each shared frame counted once
-    transfer: "Transfer | None"
+class Endpoint(NamedTuple):
+    """What a dataset's or a buffer's handle tells a source about itself."""
 
-    def hand_over(self) -> list[Any]:
-        if self.transfer:
-            self.transfer.hand_over()
-        return self.batches
+    handle: Any
+    transport: Transport
+    post: Callable[[Kind, dict[str, Any], dict[str, Any]], Reply]  # the last dict goes to the transport
+    image_shapes: Callable[[], Mapping[str, tuple[int, ...]]]  # a buffer learns them from its first batch
+    pin: Mapping[str, Any] = {}
+    is_sharded: bool = False
+    flush: Callable[[], None] = lambda: None
 
 
-class Fetcher:
-    def __init__(self, source: "Sampler", action: str, options: Mapping[str, Any], device: Any):
-        """`action` is "sample" or "windows"."""
-        self.source, self.action, self.options = source._frozen(), action, options
-        self._kind: type[MiniBatch] = TransitionMiniBatch if action == "sample" else TrajectoryMiniBatch
+class ReplySource:
+    """A `BatchSource` that makes one request for each fetch."""
+
+    def __init__(self, endpoint: Endpoint, kind: Kind, options: Mapping[str, Any], device: Any):
+        self._endpoint, self.kind, self.options = endpoint, kind, options
+        self.transport, self.pin, self.flush = endpoint.transport, endpoint.pin, endpoint.flush
+        self.fetch_bytes = _SHARDED_FETCH_BYTES if endpoint.is_sharded else _FETCH_BYTES
+        is_one_step = options.get("n_frames", 1) == options.get("n_steps", 1) == 1
+        self._provenance = Provenance(endpoint.handle, is_one_step)
         self._device = None
         if device is not None:
             from .._arrays import tensors
 
             self._device = tensors.resolve(device)
 
-    @property
-    def is_one_step(self) -> bool:
-        return self.options.get("n_frames", 1) == self.options.get("n_steps", 1) == 1
+    def __getstate__(self) -> dict[str, Any]:
+        # Under the keys that release 0.1.0 used, so that one `__setstate__` loads the pickles of both.
+        return {
+            "source": self._endpoint.handle,
+            "action": self.kind,
+            "options": self.options,
+            "_device": self._device,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = vars(
+            state["source"].batch_source(state["action"], state["options"], state["_device"])
+        )
 
     def fetch(
-        self, draw: Mapping[str, Any], interrupter: Interrupter | None = None, *, whole: bool = False
+        self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
     ) -> Fetched:
-        """With `whole`, several batches stay joined as one."""
-        link, options = self.source._transport.link, {**self.options, **draw}
+        link, options = self.transport.link, {**self.options, **position, **self.pin}
         extra: dict[str, Any] = {"interrupter": interrupter, "frequent": True, "parse": frame.decode}
         transfer = None
         if self._device is not None and self._device.type != "cpu":
@@ -60,7 +75,7 @@ class Fetcher:
 
             transfer = Transfer(self._device)
             extra["allocate"] = transfer.allocate
-        images = self.source._image_shapes
+        images = self._endpoint.image_shapes()
         if images and (images := _images_sent(images, options.get("fields"))):
             if link.should_compress():
                 extra["headers"] = _ZSTD
@@ -68,15 +83,11 @@ class Fetcher:
             cheap = transfer or "headers" in extra or not any(map(channels_last, images.values()))
             if cheap and options.get("n_frames", 1) != 1:
                 options["share_frames"] = True
-        reply = self.source._post(self.action, options, extra)
+        reply = self._endpoint.post(self.kind, options, extra)
         link.observe(reply.wire_bytes, reply.seconds, compressed="headers" in extra)
         received: frame.Frame = reply.content
-        return Fetched(
-            self._split(received, 1 if whole else received.meta["n_batches"], transfer),
-            received.meta,
-            len(reply.body),
-            transfer,
-        )
+        batches = self._split(received, 1 if joined else received.meta["n_batches"], transfer)
+        return Fetched(batches, received.meta, len(reply.body), transfer.hand_over if transfer else None)
 
     def _split(self, received: frame.Frame, count: int, transfer: "Transfer | None") -> list[Any]:
         fields: dict[str, Any] = transfer.tensors(received) if transfer else _with_stacks(received)
@@ -93,14 +104,15 @@ class Fetcher:
             from .._arrays.tensors import from_numpy
 
             columns = [map(from_numpy, column) for column in columns]
-        names, make = tuple(fields), self._kind.from_fields
+        batch_class: type[MiniBatch] = TransitionMiniBatch if self.kind == "sample" else TrajectoryMiniBatch
+        names, make, provenance = tuple(fields), batch_class.from_fields, self._provenance
         batches = (dict(zip(names, row)) for row in zip(*columns))  # noqa: B905
         if "/" in "".join(names):
-            return [make(nest(leaves, received.meta.get("tuples", ())), self) for leaves in batches]
-        return [make(leaves, self) for leaves in batches]
+            return [make(nest(leaves, received.meta.get("tuples", ())), provenance) for leaves in batches]
+        return [make(leaves, provenance) for leaves in batches]
 
 
-def _images_sent(images: Mapping[str, tuple[int, ...]], fields: Any) -> Mapping[str, list[int]]:
+def _images_sent(images: Mapping[str, tuple[int, ...]], fields: Any) -> Mapping[str, tuple[int, ...]]:
     if not isinstance(fields, list | tuple):
         return images
     branches = [str(field).removeprefix("next_") for field in fields]

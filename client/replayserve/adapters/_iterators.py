@@ -1,13 +1,22 @@
 """Prefetching iterators behind the `sample(batch_size)` call that trainers make."""
 
-from typing import Any
+import copy
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._iterators.iterator import BatchIterator
 from .._sampler import Sampler
+from ..dataset import Dataset
+
+Source = TypeVar("Source", bound=Sampler)
 
 _MOST_OPEN = 4  # each has threads, and holds the batches that it fetched ahead
+
+
+def frozen(source: Source) -> Source:
+    """A handle that goes on showing the same data if the caller appends through `source` or clips it."""
+    return copy.copy(source) if isinstance(source, Dataset) else source
 
 
 def global_seed() -> int:
@@ -16,17 +25,17 @@ def global_seed() -> int:
 
 
 def nth_seed(seed: int, number: int) -> int:
-    """`seed` itself for 0. Not a sum, or runs with the seeds 0 and 1 would share streams."""
+    """`seed` itself for 0. Not a sum, or runs with the seeds 0 and 1 would share a series."""
     if number == 0:
         return seed
     return int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0]) >> 11
 
 
-class Streams:
+class IteratorCache:
     """One iterator per batch shape, opened when that shape is first asked for."""
 
     def __init__(self, source: Sampler, seed: int | None, **options: Any):
-        self._source, self._seed, self._options = source._frozen(), seed, options
+        self._source, self._seed, self._options = frozen(source), seed, options
         self._open: dict[tuple[int, int | None], BatchIterator[Any]] = {}
         self._opened = 0
 
@@ -37,7 +46,7 @@ class Streams:
             if self._seed is None:
                 self._seed = global_seed()
             options |= {**self._options, "seed": nth_seed(self._seed, self._opened)}
-            iterator = open_stream(self._source, batch_size, length, **options)
+            iterator = open_iterator(self._source, batch_size, length, **options)
             self._opened += 1
             if len(self._open) == _MOST_OPEN:
                 self._open.pop(next(iter(self._open))).close()
@@ -49,7 +58,7 @@ class Streams:
             self._open.popitem()[1].close()
 
 
-def open_stream(source: Sampler, batch_size: int, length: int | None, **options: Any) -> BatchIterator[Any]:
+def open_iterator(source: Sampler, batch_size: int, length: int | None, **options: Any) -> BatchIterator[Any]:
     if length is None:
         return source.batches(batch_size, **options)
     return source.window_batches(batch_size, length, **options)

@@ -25,6 +25,8 @@ _EPS = 1e-3
 
 
 class DataLoader:
+    """Downloads a dataset's transitions as the arrays that D2C's trainers take."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -33,7 +35,7 @@ class DataLoader:
         *,
         seed: int | None = None,
     ):
-        """`seed` decides which transitions a shuffled split keeps."""
+        """`seed` decides which transitions a shuffled split keeps. Nested observations are refused."""
         if "observations" not in dataset.info.columns:
             raise InvalidRequest(
                 f"D2C needs observations that are one array, and {dataset.name!r} nests them"
@@ -46,7 +48,11 @@ class DataLoader:
     def get_transitions(
         self, split_ratio: float | None = None, split_shuffle: bool = True
     ) -> OrderedDict[str, Array]:
-        """`s1, a1, s2, a2, reward, cost, done` as float32, of all transitions or `split_ratio` of them."""
+        """All `N` transitions, or the share `split_ratio` of them, as float32 arrays.
+
+        `s1` and `s2` are `(N, S)`, `a1` and `a2` are `(N, A)`, and `reward`, `cost` and `done` are `(N,)`.
+        Raises `InvalidRequest` unless `split_ratio` is above 0 and at most 1.
+        """
         dataset = self._dataset
         if split_ratio is not None:
             if not 0 < split_ratio <= 1:

@@ -10,22 +10,22 @@ from d3rlpy import dataset as native
 from d3rlpy import preprocessing
 from d3rlpy.constants import ActionSpace
 
-from .._arrays.columns import channels_last
+from .._arrays.columns import channels_last, image_shapes
 from .._arrays.nesting import in_branch
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ..frame import Array
-from ._iterators import Streams, nth_seed
+from ._iterators import IteratorCache, frozen, nth_seed
 
 __all__ = ["ReplayBuffer"]
 
 _AS_IS = ("actions", "next_actions", "rewards", "terminals", "intervals")
 _TRANSITION_FIELDS = ("observations", "next_observations", *_AS_IS, "episode_ids", "timesteps")
-_SINGLES = 2**32  # the number of the stream of single transitions; those of batches count up from 0
+_SINGLES = 2**32  # the number of the series of single transitions; those of batches count up from 0
 
 
 class ReplayBuffer:
-    """Read-only. It has the members of d3rlpy's own that `fit`, scalers and evaluators use."""
+    """A read-only stand-in for d3rlpy's own, with the members that `fit`, scalers and evaluators use."""
 
     def __init__(
         self,
@@ -36,21 +36,24 @@ class ReplayBuffer:
         gamma: float = 0.99,
         n_frames: int = 1,
     ):
-        """`n_steps` and `gamma` stand for `MultiStepTransitionPicker`, and `n_frames` for frame stacking."""
+        """`n_steps` and `gamma` stand for `MultiStepTransitionPicker`, and `n_frames` for frame stacking.
+
+        Raises `InvalidRequest` for a buffer, and for `n_frames` if an observation is not an image.
+        """
         if not isinstance(dataset, Dataset):
             raise InvalidRequest(
                 f"this takes a Dataset, not {type(dataset).__name__}; for a buffer, use to_dataset() first"
             )
-        self._dataset = dataset = dataset._frozen()
+        self._dataset = dataset = frozen(dataset)
         names = [name for name in dataset.info.columns if in_branch(name, "observations")]
         self._names = sorted(names, key=lambda name: _sort_key(name, dataset.info.tuples))
-        if n_frames != 1 and (others := [name for name in names if name not in dataset._image_shapes]):
+        if n_frames != 1 and (others := [name for name in names if name not in self._image_shapes]):
             raise InvalidRequest(f"n_frames stacks only images, and {others[0]} is not one")
         self._options: dict[str, Any] = {"n_steps": n_steps, "gamma": gamma, "n_frames": n_frames}
-        self._batches = Streams(dataset, seed, fields=_TRANSITION_FIELDS, **self._options)
+        self._batches = IteratorCache(dataset, seed, fields=_TRANSITION_FIELDS, **self._options)
         singles_seed = None if seed is None else nth_seed(seed, _SINGLES)
-        self._singles = Streams(dataset, singles_seed, fields=_TRANSITION_FIELDS, **self._options)
-        self._windows = Streams(dataset, seed, n_frames=n_frames)
+        self._singles = IteratorCache(dataset, singles_seed, fields=_TRANSITION_FIELDS, **self._options)
+        self._windows = IteratorCache(dataset, seed, n_frames=n_frames)
         self._episode_rewards: dict[int, Array] = {}
         self.transition_picker = _picker(n_steps, gamma, n_frames)
         self.trajectory_slicer = (
@@ -59,6 +62,7 @@ class ReplayBuffer:
 
     @cached_property
     def dataset_info(self) -> native.DatasetInfo:
+        """The shapes and dtypes of one observation, action and reward, and the action space."""
         info = self._dataset.info
         first = self._dataset.take_windows([0], 1, fields=["observations", "actions"], float32=False)
         observations = self._observations(first.observations, 2, dtype=None)
@@ -75,42 +79,52 @@ class ReplayBuffer:
 
     @property
     def episodes(self) -> Sequence[native.Episode]:
-        """Each is fetched when it is looked at, and not kept."""
+        """All episodes. Each is fetched when it is looked at, and not kept."""
         return _Lazy(self.size(), self._episode)
 
     @property
     def transition_count(self) -> int:
+        """The number of transitions."""
         return self._dataset.info.total_transitions
 
     def size(self) -> int:
+        """The number of episodes."""
         return len(self._dataset)
 
     def sample_transition(self) -> native.Transition:
+        """One random transition, whose arrays have no batch axis."""
         return self._transitions(self._singles.next(1)).transitions[0]
 
     def sample_transition_batch(self, batch_size: int) -> native.TransitionMiniBatch:
+        """Random transitions as float32 `(batch_size, ...)`, with images channels first."""
         return self._transitions(self._batches.next(batch_size))
 
     def sample_trajectory_batch(self, batch_size: int, length: int) -> native.TrajectoryMiniBatch:
+        """Random trajectories as float32 `(batch_size, length, ...)`, padded with zeros at the start."""
         return self._trajectories(self._windows.next(batch_size, length, pad_before=length - 1), length)
 
     def take(self, indices: Any) -> native.TransitionMiniBatch:
-        """These transitions."""
+        """These transitions, with a row for each. Raises `InvalidRequest` for an index that is not there."""
         return self._transitions(self._dataset.take(indices, fields=_TRANSITION_FIELDS, **self._options))
 
     def take_trajectories(self, steps: Any, length: int) -> native.TrajectoryMiniBatch:
         """The trajectories that end at these steps, which are numbered through all episodes."""
-        options = {"pad_before": length - 1, "n_frames": self._options["n_frames"]}
-        return self._trajectories(self._dataset.take_windows(steps, length, **options), length)
+        batch = self._dataset.take_windows(
+            steps, length, pad_before=length - 1, n_frames=self._options["n_frames"]
+        )
+        return self._trajectories(batch, length)
 
     def observation_scaler(
         self, kind: Literal["standard", "min_max"] = "standard"
     ) -> preprocessing.ObservationScaler:
-        """Images get a `PixelObservationScaler`, whatever the kind."""
+        """A scaler from the server's statistics. Images get a `PixelObservationScaler`, whatever the kind.
+
+        Raises `InvalidRequest` for an unknown kind.
+        """
         _check_kind(kind, "standard", "min_max")
         scalers: list[preprocessing.ObservationScaler] = []
         for name in self._names:
-            if name in self._dataset._image_shapes:
+            if name in self._image_shapes:
                 scalers.append(preprocessing.PixelObservationScaler())
                 continue
             stats = _member(self._stats["observation"], name)
@@ -124,6 +138,7 @@ class ReplayBuffer:
         )
 
     def action_scaler(self) -> preprocessing.MinMaxActionScaler:
+        """A scaler to -1..1, from the server's statistics. Raises `InvalidRequest` for discrete actions."""
         if self._dataset.info.discrete_action:
             raise InvalidRequest(f"{self._dataset.name!r} has discrete actions, which take no scaler")
         stats = self._stats["action"]
@@ -132,7 +147,10 @@ class ReplayBuffer:
     def reward_scaler(
         self, kind: Literal["standard", "min_max", "return"] = "standard", multiplier: float = 1.0
     ) -> preprocessing.RewardScaler:
-        """`return` divides by the highest return less the lowest, as IQL does."""
+        """A scaler from the server's statistics. "return" divides by the range of returns, as IQL does.
+
+        Raises `InvalidRequest` for an unknown kind, and if the range that it would divide by is zero.
+        """
         _check_kind(kind, "standard", "min_max", "return")
         subject = "return" if kind == "return" else "reward"
         stats = self._stats[subject]
@@ -148,8 +166,13 @@ class ReplayBuffer:
         return preprocessing.MinMaxRewardScaler(stats["min"], stats["max"], multiplier)
 
     def close(self) -> None:
+        """End the threads that fetch ahead."""
         for streams in (self._batches, self._singles, self._windows):
             streams.close()
+
+    @cached_property
+    def _image_shapes(self) -> dict[str, tuple[int, ...]]:
+        return image_shapes(self._dataset.info.columns)
 
     @cached_property
     def _stats(self) -> dict[str, Any]:
@@ -159,7 +182,7 @@ class ReplayBuffer:
         """One array or a list of them, each at least a vector per step, and images channels first."""
         members = []
         for name in self._names:
-            rows, image = _member(nested, name), self._dataset._image_shapes.get(name, ())
+            rows, image = _member(nested, name), self._image_shapes.get(name, ())
             if channels_last(image):
                 rows = np.moveaxis(rows, -1, -3)
             elif rows.ndim == leading_axes + len(image) and len(image) in (0, 2):
@@ -210,14 +233,12 @@ class ReplayBuffer:
 
     def _rewards_of(self, episode: int) -> Array:
         if episode not in self._episode_rewards:
-            _, columns = self._dataset._read_steps(f"/episodes/{episode}", "rewards", "length")
+            _, columns = self._dataset.read_steps(["rewards"], episode=episode)
             self._episode_rewards[episode] = columns["rewards"].astype(np.float32).reshape(-1, 1)
         return self._episode_rewards[episode]
 
     def _episode(self, index: int) -> native.Episode:
-        facts, columns = self._dataset._read_steps(
-            f"/episodes/{index}", "observations,actions,rewards", "length"
-        )
+        facts, columns = self._dataset.read_steps(["observations", "actions", "rewards"], episode=index)
         return native.Episode(
             observations=self._observations(columns["observations"], 1, dtype=None),
             actions=columns["actions"],

@@ -11,12 +11,14 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
+from typing_extensions import Unpack
 
 from .._arrays.nesting import flatten, map_leaves
 from ..buffer import Buffer
 from ..client import Client
 from ..errors import AlreadyExists, InvalidRequest
-from ._iterators import Streams
+from ..options import BufferOptions
+from ._iterators import IteratorCache
 
 __all__ = ["ReplayBuffer"]
 
@@ -24,7 +26,7 @@ _FIELDS = ("observations", "actions", "next_observations", "terminals", "rewards
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
-    """Give the keyword-only arguments through `replay_buffer_kwargs`."""
+    """Keeps an algorithm's steps on a server. Give keyword arguments through `replay_buffer_kwargs`."""
 
     def __init__(
         self,
@@ -44,7 +46,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         gamma: float = 0.99,
         prefetch: int = 0,
         seed: int | None = None,
-        **settings: Any,
+        **settings: Unpack[BufferOptions],
     ):
         """The buffer `name` is used as it is if it exists, and else made with `create_buffer`'s `settings`.
 
@@ -60,13 +62,20 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._env_streams = list(range(n_envs) if streams is None else streams)
         if len(self._env_streams) != n_envs or len(set(self._env_streams)) != n_envs:
             raise InvalidRequest(f"streams is {streams}; each of {n_envs} environments needs its own")
-        self._settings = {"capacity": buffer_size, "n_streams": max(self._env_streams) + 1, **settings}
+        self._settings: dict[str, Any] = {
+            "capacity": buffer_size,
+            "n_streams": max(self._env_streams) + 1,
+            **settings,
+        }
         self._gamma, self._seed = gamma, seed
         self._options = {"n_steps": n_steps, "gamma": gamma, "prefetch": prefetch}
 
     @cached_property
     def buffer(self) -> Buffer:
-        """Opened on first use, so that loading a model only to act needs no server."""
+        """The buffer, opened on first use, so that loading a model only to act needs no server.
+
+        Raises `InvalidRequest` if it exists with too few streams for the environments.
+        """
         client = self._client or Client(self._url)
         try:
             buffer = client.create_buffer(self.name, **self._settings)
@@ -82,6 +91,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]
     ) -> None:
+        """Store one step of each environment, as `(n_envs, ...)`. It raises what `Buffer.add` does."""
         done = np.asarray(done, bool).reshape(self.n_envs)
         timeouts = done & [
             self.handle_timeout_termination and bool(info.get("TimeLimit.truncated")) for info in infos
@@ -98,6 +108,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """Tensors of shape `(batch_size, ...)`, normalised by `env`. An empty buffer is `InvalidRequest`."""
         batch = self._batches.next(batch_size)
         is_dict = isinstance(self.observation_space, spaces.Dict)
         observations, next_observations = (
@@ -121,6 +132,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return len(self.buffer) // self.n_envs
 
     def reset(self) -> None:
+        """Drop every step from the server's buffer."""
         self.buffer.reset()
         if batches := self.__dict__.pop("_batches", None):  # it may hold steps from before
             batches.close()
@@ -130,8 +142,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return {name: value for name, value in self.__dict__.items() if name not in ("buffer", "_batches")}
 
     @cached_property
-    def _batches(self) -> Streams:
-        return Streams(self.buffer, self._seed, fields=_FIELDS, float32=False, **self._options)
+    def _batches(self) -> IteratorCache:
+        return IteratorCache(self.buffer, self._seed, fields=_FIELDS, float32=False, **self._options)
 
     def _rows(self, observations: Any, space: spaces.Space[Any]) -> Any:
         if isinstance(space, spaces.Dict):

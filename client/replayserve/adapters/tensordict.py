@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict
+from typing_extensions import Unpack
 
 from ..batch import TransitionMiniBatch
 from ..buffer import Buffer
 from ..dataset import Dataset
 from ..errors import InvalidRequest
-from ._iterators import Streams
+from ..options import Order, TakeOptions
+from ._iterators import IteratorCache
 
 __all__ = ["FIELDS", "ReplayBuffer", "to_tensordict"]
 
@@ -19,7 +21,11 @@ _RENAMED = {"indices": "index", "intervals": "steps_to_next_obs", "weights": "pr
 
 
 def to_tensordict(batch: TransitionMiniBatch) -> TensorDict:
-    """`batch` needs `fields=FIELDS`. Further fields go to the root under their own names."""
+    """A TensorDict of batch size `[B]`, with `observation`, `action` and `next`, as TorchRL's losses read.
+
+    `batch` must have been sampled with `fields=FIELDS`, or this raises `InvalidRequest`. Further fields go to
+    the root under their own names.
+    """
     fields = batch.as_dict()
     if missing := [name for name in FIELDS if name not in fields and name != "indices"]:
         raise InvalidRequest(f"the batch lacks {', '.join(missing)}; sample it with fields=FIELDS")
@@ -43,6 +49,14 @@ def to_tensordict(batch: TransitionMiniBatch) -> TensorDict:
     return TensorDict(content, batch_size=[len(batch)], device=action.device)
 
 
+class _Options(TakeOptions, total=False):
+    order: Order
+    rank: int
+    world_size: int
+    epochs: float | None
+    prefetch: int | None
+
+
 class ReplayBuffer:
     """The sampling side of a TorchRL replay buffer."""
 
@@ -54,27 +68,34 @@ class ReplayBuffer:
         device: Any = "cpu",
         seed: int | None = None,
         priority_key: str = "td_error",
-        **options: Any,
+        **options: Unpack[_Options],
     ):
         """`options` are those of `batches`; `fields` adds to the usual ones."""
         self._source, self.batch_size, self.priority_key = source, batch_size, priority_key
-        fields = [*FIELDS, *options.pop("fields", ())] + ["intervals"] * (options.get("n_steps", 1) > 1)
-        self._streams = Streams(source, seed, device=device, fields=fields, **options)
+        intervals = ["intervals"] * (options.get("n_steps", 1) > 1)
+        options["fields"] = [*FIELDS, *(options.get("fields") or ()), *intervals]
+        # Pickles of release 0.1.0 have this attribute, so it keeps its name.
+        self._streams = IteratorCache(source, seed, device=device, **options)
 
     def sample(self, batch_size: int | None = None) -> TensorDict:
+        """One batch, as `to_tensordict` lays it out. Raises `InvalidRequest` if no size was ever given."""
         batch_size = self.batch_size if batch_size is None else batch_size
         if batch_size is None:
             raise InvalidRequest("give batch_size, to sample() or to the ReplayBuffer")
         return to_tensordict(self._streams.next(batch_size))
 
     def update_tensordict_priority(self, batch: TensorDict) -> None:
-        """Send the priorities that a loss wrote into `batch`. They ride on the next sample."""
+        """Send the priorities that a loss wrote into `batch`. They travel with the next request for batches.
+
+        Raises `InvalidRequest` unless the source is a buffer that has `alpha`.
+        """
         if not isinstance(self._source, Buffer):
             raise InvalidRequest("a dataset has no priorities; extend a buffer that has alpha with it")
         priorities = batch[self.priority_key].reshape(len(batch), -1).amax(dim=1)
         self._source.update_priorities(batch["index"], priorities, wait=False)
 
     def close(self) -> None:
+        """End the threads that fetch ahead."""
         self._streams.close()
 
     def __len__(self) -> int:

@@ -3,26 +3,41 @@
 import copy
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils import data
+from typing_extensions import Unpack
 
 from .._arrays.nesting import first_leaf, map_leaves
 from .._sampler import Sampler
-from .._sources.replies import Fetcher
 from ..dataset import Dataset
 from ..errors import InvalidRequest
-from ._iterators import nth_seed, open_stream
+from ..options import CommonOptions, FieldOptions, NStepOptions, Order, PaddingOptions
+from ._iterators import frozen, nth_seed, open_iterator
 from ._passes import Passes
 
 __all__ = ["BatchDataset", "Fields", "StepDataset", "WindowDataset", "collate"]
 
 _PER_WINDOW = ("indices", "episode_ids")  # the fields that have no axis of steps
 _ITERATION_ROWS = 256
+
+
+class _StepOptions(CommonOptions, total=False):
+    device: Any
+    return_gamma: float
+
+
+class _WindowOptions(CommonOptions, FieldOptions, PaddingOptions, total=False):
+    device: Any
+
+
+class _BatchOptions(_WindowOptions, NStepOptions, total=False):
+    order: Order
+    prefetch: int | None
 
 
 class Fields(dict[str, Any]):
@@ -36,10 +51,10 @@ class Fields(dict[str, Any]):
 
 
 class BatchDataset(data.IterableDataset[Fields]):
-    """Whole batches, for `DataLoader(dataset, batch_size=None)`.
+    """Whole batches as `Fields` of shape `(batch_size, ...)`, for `DataLoader(dataset, batch_size=None)`.
 
-    Ranks and workers divide one stream, so no batch comes twice, all ranks get equally many, and the
-    number of workers does not change what comes. Each pass over it is a new stream.
+    Ranks and the DataLoader's workers divide one series of batches. So no batch comes twice, all ranks get
+    equally many, and the number of workers does not change what comes. Each pass over it is a new series.
     """
 
     def __init__(
@@ -53,12 +68,16 @@ class BatchDataset(data.IterableDataset[Fields]):
         seed: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        **options: Any,
+        **options: Unpack[_BatchOptions],
     ):
         """A pass has no end, or covers the data `epochs` times, or has `n_batches` for each rank.
 
-        With `length` the batches are windows. `rank` and `world_size` are torch.distributed's by default.
-        Other `options` are those of `batches` or `window_batches`.
+        With `length` the batches are windows. `rank` and `world_size` are torch.distributed's by default. The
+        other `options` are those of `batches` or `window_batches`.
+
+        Raises:
+            InvalidRequest: A number is out of range, or `epochs` is given for uniform draws or with
+                `n_batches`.
         """
         self._inferred_place = _place_in_group() if rank is None and world_size is None else None
         self.rank = _place_in_group()[0] if rank is None else rank
@@ -74,15 +93,15 @@ class BatchDataset(data.IterableDataset[Fields]):
             raise InvalidRequest("a BatchDataset takes no step; resume it with set_epoch()")
         if seed is None:  # ranks must agree, and their own generators often differ
             seed = int(torch.randint(2**53, (), device="cpu")) if self.world_size == 1 else 0
-        self.seed, self._source, self._batch_size, self._length = seed, source._frozen(), batch_size, length
-        self._options = {"device": "cpu", **options}
+        self.seed, self._source, self._batch_size, self._length = seed, frozen(source), batch_size, length
+        self._options: dict[str, Any] = {"device": "cpu", **options}
         self._count, self._last_rows = n_batches, batch_size
         if epochs is not None:
             self._end_after(epochs)
         self._passes = Passes()
 
     def set_epoch(self, epoch: int) -> None:
-        """Number the next pass, to resume a run. Passes count up from 0 without it."""
+        """Number the next pass, to resume a run; otherwise passes count from 0. Below 0 is an error."""
         if operator.index(epoch) < 0:
             raise InvalidRequest(f"epoch is {epoch}; it must be 0 or more")
         self._passes.set_next_epoch(epoch)
@@ -130,7 +149,7 @@ class BatchDataset(data.IterableDataset[Fields]):
         share = {"rank": worker * self.world_size + self.rank, "world_size": workers * self.world_size}
         steps = range(worker, 2**62 if self._count is None else self._count, workers)
         options = {**self._options, **share, "seed": nth_seed(self.seed, epoch)}
-        with open_stream(self._source, self._batch_size, self._length, **options) as batches:
+        with open_iterator(self._source, self._batch_size, self._length, **options) as batches:
             for step, batch in zip(steps, batches, strict=False):
                 fields = batch.as_dict()
                 if step + 1 == self._count:
@@ -139,16 +158,17 @@ class BatchDataset(data.IterableDataset[Fields]):
 
 
 class WindowDataset(data.Dataset[Fields]):
-    """Every window of a dataset, by number. A DataLoader fetches each batch in one request."""
+    """Every window of a dataset by number, as `Fields` of shape `(length, ...)`. A batch is one request."""
 
-    def __init__(self, dataset: Dataset, length: int, **options: Any):
-        """`options` are those of `take_windows`."""
+    def __init__(self, dataset: Dataset, length: int, **options: Unpack[_WindowOptions]):
+        """`options` are those of `take_windows`. Raises `InvalidRequest` for a bad one, or for a buffer."""
         if not isinstance(dataset, Dataset):
             raise InvalidRequest(
                 f"{type(self).__name__} numbers the items of a Dataset, not of a {type(dataset).__name__}; "
                 "for a buffer, use BatchDataset"
             )
-        self._dataset, self._length, self._options = dataset._frozen(), length, {"device": "cpu", **options}
+        self._dataset, self._length = frozen(dataset), length
+        self._options: dict[str, Any] = {"device": "cpu", **options}
         self._numbers = range(_count_windows(self._dataset, length, options))
 
     def __len__(self) -> int:
@@ -158,7 +178,7 @@ class WindowDataset(data.Dataset[Fields]):
         """One item or, for a slice, a dataset of this kind. Slicing fetches nothing."""
         if not isinstance(index, slice):
             return self.__getitems__([index])[0]
-        part = copy.copy(self)
+        part: WindowDataset = copy.copy(self)
         part._numbers = self._numbers[index]
         return part
 
@@ -180,10 +200,14 @@ class WindowDataset(data.Dataset[Fields]):
 
 
 class StepDataset(WindowDataset):
-    """Every observation with its action, for imitation. Steps that have no successor are included."""
+    """Every observation with its action, one row each, for imitation. Steps with no successor count too."""
 
     def __init__(
-        self, dataset: Dataset, *, fields: Sequence[str] = ("observations", "actions"), **options: Any
+        self,
+        dataset: Dataset,
+        *,
+        fields: Sequence[str] = ("observations", "actions"),
+        **options: Unpack[_StepOptions],
     ):
         super().__init__(dataset, 1, fields=fields, **options)
 
@@ -224,8 +248,11 @@ def _place_in_group() -> tuple[int, int]:
     return 0, 1
 
 
-def _count_windows(dataset: Sampler, length: int, options: dict[str, Any]) -> int:
+def _count_windows(dataset: Sampler, length: int, options: Mapping[str, Any]) -> int:
     """The server checks the options on the way, so a mistake is raised here and not inside a worker."""
     asked = {name: value for name, value in options.items() if name not in ("device", "prefetch")}
-    fetcher = Fetcher(dataset, "windows", {**asked, "length": length}, None)
-    return fetcher.fetch({"batch_size": 1}).meta["total_items"]
+    return (
+        dataset.batch_source("windows", {**asked, "length": length})
+        .fetch({"batch_size": 1})
+        .meta["total_items"]
+    )

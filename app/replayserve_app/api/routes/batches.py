@@ -1,33 +1,39 @@
-"""Batches of transitions and windows from datasets."""
+"""Batches of transitions and of windows, from datasets and from replay buffers."""
 
-import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from replayserve.errors import InvalidRequest
+from replayserve import frame
+from replayserve.errors import Forbidden, InvalidRequest
 
+from ...buffers.options import BufferTransitionRequest, BufferWindowRequest
+from ...buffers.population import BufferPopulation
+from ...buffers.shared import SharedBuffer
 from ...model import Array
-from ...sampling.batches import render
-from ...sampling.fields import planned_rows, select
-from ...sampling.numbering import draw
-from ...sampling.options import TransitionRequest, WindowRequest
-from ...sampling.plans import make_plan
-from ..bodies import read_json
+from ...sampling import batches
+from ...sampling.numbering import ViewPopulation
+from ...sampling.options import Draw, TransitionRequest, WindowRequest
+from ...sampling.selectors import NothingToDraw, Population
+from ..access import WRITE_REFUSAL
+from ..bodies import is_frame, parse_frame, parse_meta, read_body, read_json
 from ..context import context_of, service_of
 from ..openapi import FRAME, Name, body
 from ..replies import FrameReply, frame_reply, is_quick
+from .buffer_steps import apply_update
+from .buffers import turn_of
 from .datasets import view_of
 
-router = APIRouter(prefix="/v1/datasets", tags=["batches"])
+router = APIRouter(prefix="/v1", default_response_class=Response, responses=FRAME)
 
-# After a gather this slow, rows may be coming from the disk, which the event loop must not wait for.
-_WAITED_FOR_DISK_SECONDS = 0.02
+BufferRequest = BufferTransitionRequest | BufferWindowRequest
 
 
 @router.post(
-    "/{name}/sample",
-    response_class=Response,
-    responses=FRAME,
+    "/datasets/{name}/sample",
+    tags=["batches"],
     openapi_extra=body(
         TransitionRequest,
         plain={"batch_size": 256, "seed": 7},
@@ -37,13 +43,12 @@ _WAITED_FOR_DISK_SECONDS = 0.02
 )
 async def sample(name: Name, request: Request) -> FrameReply:
     """Transitions. The same body gives the same bytes, as long as it has a seed."""
-    return await _batches(name, request, await read_json(request, TransitionRequest))
+    return await _from_dataset(name, request, await read_json(request, TransitionRequest))
 
 
 @router.post(
-    "/{name}/windows",
-    response_class=Response,
-    responses=FRAME,
+    "/datasets/{name}/windows",
+    tags=["batches"],
     openapi_extra=body(
         WindowRequest,
         decision_transformer={"batch_size": 64, "length": 20, "pad_after": 19},
@@ -52,14 +57,48 @@ async def sample(name: Name, request: Request) -> FrameReply:
 )
 async def windows(name: Name, request: Request) -> FrameReply:
     """Runs of `length` steps, each within one episode."""
-    return await _batches(name, request, await read_json(request, WindowRequest))
+    return await _from_dataset(name, request, await read_json(request, WindowRequest))
 
 
-async def _batches(name: str, request: Request, options: TransitionRequest | WindowRequest) -> FrameReply:
-    service = service_of(request)
-    datasets = service.datasets
-    view = await view_of(request, name, options.fingerprint, options.view)
-    numbering, table = view.transitions, view.table
+@router.post(
+    "/buffers/{name}/sample",
+    tags=["buffers"],
+    openapi_extra=body(
+        BufferTransitionRequest, frame.MEDIA_TYPE, prioritized={"batch_size": 256, "beta": 0.4}
+    ),
+)
+async def sample_buffer(name: Name, request: Request) -> FrameReply:
+    """Transitions.
+
+    The body may also be a frame with the options as `meta`, and a priority update to apply first.
+    """
+    return await _from_buffer(name, request, BufferTransitionRequest)
+
+
+@router.post(
+    "/buffers/{name}/windows",
+    tags=["buffers"],
+    openapi_extra=body(BufferWindowRequest, frame.MEDIA_TYPE, plain={"batch_size": 64, "length": 20}),
+)
+async def buffer_windows(name: Name, request: Request) -> FrameReply:
+    """Runs of `length` steps, each within one episode. The body is like that of `sample`."""
+    return await _from_buffer(name, request, BufferWindowRequest)
+
+
+async def _reply(request: Request, population: Population, options: Draw, meta: dict[str, Any]) -> FrameReply:
+    cost = batches.cost_of(population, options)
+    context_of(request).admission.admit(request, cost.nbytes, cost.rows)
+    make_frame = partial(batches.sample, population, options, meta)
+    return await frame_reply(
+        request, make_frame, cost.nbytes, quick=is_quick(request, cost.nbytes, cost.work)
+    )
+
+
+async def _from_dataset(
+    name: str, request: Request, options: TransitionRequest | WindowRequest
+) -> FrameReply:
+    service, view = service_of(request), await view_of(request, name, options.fingerprint, options.view)
+    datasets, numbering = service.datasets, view.transitions
     if isinstance(options, WindowRequest):
         numbering = datasets.peek_windows(view, options) or await service.look_up(
             datasets.windows, view, options
@@ -68,32 +107,45 @@ async def _batches(name: str, request: Request, options: TransitionRequest | Win
         raise InvalidRequest(
             f"{name} has no transitions: each episode is one step with no successor and no terminal flag"
         )
-
-    selection = select(table, options)
-    nbytes, rows = (
-        options.count * selection.item_bytes,
-        planned_rows(table, options, selection, options.count),
-    )
-    context_of(request).admission.admit(request, nbytes, rows)
-    seed = options.choose_seed()
-    meta = {"fingerprint": view.commit.fingerprint, **options.describe(seed), "total_items": numbering.total}
-    has_returns = "returns_to_go" in selection.names
-
-    def make_frame() -> Array:
-        started = time.perf_counter()
-        picks = numbering.pick(draw(options, seed, numbering.total))
-        returns = datasets.returns_to_go(view, options.return_gamma) if has_returns else None
-        content = render(make_plan(table, picks, options, selection, returns), table.backend, meta)
-        view.last_gather_seconds = time.perf_counter() - started
-        return content
-
-    # An episode's returns are summed when it is first drawn, at about a hundredth of a row's cost per step.
-    work = rows + has_returns * options.count * table.longest // 100
-    quick = (
-        table.backend.is_local
-        and view.last_gather_seconds < _WAITED_FOR_DISK_SECONDS
-        and is_quick(request, nbytes, work)
-    )
-    reply = await frame_reply(request, make_frame, nbytes, quick=quick)
+    population = ViewPopulation(view.table, numbering, options.count, partial(datasets.returns_to_go, view))
+    reply = await _reply(request, population, options, {"fingerprint": view.commit.fingerprint})
     request.scope["batches"] = "dataset", name, options.n_batches, reply.nbytes
     return reply
+
+
+async def _from_buffer(name: str, request: Request, model: type[BufferRequest]) -> FrameReply:
+    shared = await service_of(request).buffer(name)
+    update: Mapping[str, Array] = {}
+    if is_frame(request):
+        content = await read_body(request, "max_add_bytes")
+        if not request.scope["may_write"] and frame.has_arrays(content):
+            raise Forbidden(WRITE_REFUSAL)
+        given, _ = await parse_frame(request, content)
+        options, update = parse_meta(model, given.meta), given.arrays
+    else:
+        options = await read_json(request, model)
+    async with turn_of(request, shared) as buffer:
+        counts = await apply_update(request, buffer, update) if update else {}
+        reply = await _draw_when_possible(request, shared, options, counts)
+        buffer.sampled += 0 if options.indices else options.count
+    request.scope["batches"] = "buffer", name, options.n_batches, reply.nbytes
+    return reply
+
+
+async def _draw_when_possible(
+    request: Request, shared: SharedBuffer, options: BufferRequest, meta: dict[str, int]
+) -> FrameReply:
+    """Call this in the buffer's turn. Others may write while it waits, so each try starts afresh."""
+    admission, deadline = context_of(request).admission, shared.deadline(options.timeout)
+    admission.check_size(0, options.count)
+    start_waiting = partial(admission.start_waiting, request)
+    while True:
+        if not options.indices:
+            await shared.wait_to_sample(options.count, deadline, start_waiting)
+        body_bytes = admission.running.held(request.scope)
+        try:
+            return await _reply(request, BufferPopulation(shared.buffer, options), options, meta)
+        except NothingToDraw:
+            admission.running.resize(request.scope, body_bytes)
+        may_wait = options.timeout is not None and not options.indices
+        await shared.wait_for_more(deadline, start_waiting, may_wait=may_wait)

@@ -1,40 +1,31 @@
-"""Steps into and out of replay buffers."""
+"""A replay buffer's single steps: adding them, setting their priorities, and following their links."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
+import numpy as np
 from fastapi import APIRouter, Request, Response
 
 from replayserve import frame
-from replayserve.errors import Forbidden
+from replayserve.errors import InvalidRequest
 
 from ...buffers.buffer import Buffer
-from ...buffers.options import AddOptions, BufferTransitionRequest, BufferWindowRequest
-from ...buffers.population import Drawer
+from ...buffers.options import AddOptions
+from ...buffers.rings import Rings
 from ...buffers.shared import SharedBuffer
-from ...buffers.steps import check_update
+from ...buffers.steps import check_ids, check_update
 from ...model import Array
-from ...runtime.service import Service
-from ...sampling.batches import render
-from ...sampling.fields import planned_rows, select
-from ...sampling.plans import make_plan
-from ..access import WRITE_REFUSAL
-from ..bodies import is_frame, parse_frame, parse_meta, read_body, read_frame, read_json
+from ..bodies import parse_frame, parse_meta, read_body, read_frame
 from ..context import context_of, service_of
 from ..openapi import BINARY_TYPES, FRAME, Name, body
-from ..replies import FrameReply, frame_reply, is_quick, json_reply
+from ..replies import FrameReply, is_quick, json_reply
 from .buffers import turn_of
 
 router = APIRouter(prefix="/v1/buffers", tags=["buffers"])
 
-Result = TypeVar("Result")
 _FRAME_BODY = body(None, *BINARY_TYPES)
-
-
-async def _run(service: Service, work: Callable[[], Result], *, quick: bool) -> Result:
-    return work() if quick else await service.gather(work)
 
 
 @router.post("/{name}/steps", response_class=Response, responses=FRAME, openapi_extra=_FRAME_BODY)
@@ -77,7 +68,7 @@ async def add(name: Name, request: Request) -> FrameReply:
             raise admission.no_room_to_wait()
         admission.admit(request, 0, rows)
         quick = buffer.contents is not None and is_quick(request, nbytes, nbytes // 16)
-        reply = FrameReply(await _run(service, lambda: store(buffer, quick), quick=quick))
+        reply = FrameReply(store(buffer, quick) if quick else await service.gather(store, buffer, quick))
     reply.background = partial(service.upkeep, shared, only_if_needed=True)  # type: ignore[assignment]
     return reply
 
@@ -88,105 +79,56 @@ async def update_priorities(name: Name, request: Request) -> Response:
     service = service_of(request)
     shared, given = await service.buffer(name), await read_frame(request)
     async with turn_of(request, shared) as buffer:
-        return json_reply(await _update(request, buffer, given.arrays))
+        return json_reply(await apply_update(request, buffer, given.arrays))
 
 
-@router.post(
-    "/{name}/sample",
-    response_class=Response,
-    responses=FRAME,
-    openapi_extra=body(
-        BufferTransitionRequest, frame.MEDIA_TYPE, prioritized={"batch_size": 256, "beta": 0.4}
-    ),
-)
-async def sample_buffer(name: Name, request: Request) -> FrameReply:
-    """Transitions.
-
-    The body may also be a frame with the options as `meta`, and a priority update to apply first.
-    """
-    return await _batches(name, request, BufferTransitionRequest)
-
-
-@router.post(
-    "/{name}/windows",
-    response_class=Response,
-    responses=FRAME,
-    openapi_extra=body(BufferWindowRequest, frame.MEDIA_TYPE, plain={"batch_size": 64, "length": 20}),
-)
-async def buffer_windows(name: Name, request: Request) -> FrameReply:
-    """Runs of `length` steps, each within one episode. The body is like that of `sample`."""
-    return await _batches(name, request, BufferWindowRequest)
-
-
-async def _update(request: Request, buffer: Buffer, arrays: Mapping[str, Array]) -> dict[str, int]:
+async def apply_update(request: Request, buffer: Buffer, arrays: Mapping[str, Array]) -> dict[str, int]:
+    """Call this in the buffer's turn."""
     ids, priorities = check_update(arrays)
-    return await _run(
-        service_of(request),
-        lambda: buffer.update_priorities(ids, priorities),
-        quick=is_quick(request, 0, 8 * len(ids)),
+    work = partial(buffer.update_priorities, ids, priorities)
+    return work() if is_quick(request, 0, 8 * len(ids)) else await service_of(request).gather(work)
+
+
+@router.post("/{name}/prev", response_class=Response, responses=FRAME, openapi_extra=_FRAME_BODY)
+async def previous_ids(name: Name, request: Request) -> FrameReply:
+    """For a frame of `ids`, the step before each in its episode. The first maps to itself."""
+    return await _neighbours(name, request, -1)
+
+
+@router.post("/{name}/next", response_class=Response, responses=FRAME, openapi_extra=_FRAME_BODY)
+async def next_ids(name: Name, request: Request) -> FrameReply:
+    """For a frame of `ids`, the step after each in its episode. The last maps to itself."""
+    return await _neighbours(name, request, +1)
+
+
+@router.post("/{name}/unfinished", response_class=Response, responses=FRAME)
+async def unfinished(name: Name, request: Request) -> FrameReply:
+    """The `ids` of the newest step of each stream whose episode goes on."""
+    shared = await service_of(request).buffer(name)
+    return await _ids(shared, request, Rings.unfinished, shared.buffer.settings.n_rings)
+
+
+@router.post("/{name}/ids", response_class=Response, responses=FRAME)
+async def all_ids(name: Name, request: Request) -> FrameReply:
+    """The `ids` of all steps held, ascending."""
+    shared = await service_of(request).buffer(name)
+    return await _ids(
+        shared, request, lambda rings: np.sort(rings.ids_at(rings.used_rows())), shared.buffer.size
     )
 
 
-async def _batches(
-    name: str, request: Request, model: type[BufferTransitionRequest | BufferWindowRequest]
+async def _neighbours(name: str, request: Request, direction: int) -> FrameReply:
+    shared, ids = await service_of(request).buffer(name), check_ids((await read_frame(request)).arrays)
+    if len(ids) and not shared.buffer.size:
+        raise InvalidRequest(f"step {ids[0]} is not in the buffer, which is empty")
+    return await _ids(shared, request, lambda rings: rings.neighbours(ids, direction), len(ids))
+
+
+async def _ids(
+    shared: SharedBuffer, request: Request, find: Callable[[Rings], Array], count: int
 ) -> FrameReply:
     service = service_of(request)
-    shared = await service.buffer(name)
-    update: Mapping[str, Array] = {}
-    if is_frame(request):
-        content = await read_body(request, "max_add_bytes")
-        if not request.scope["may_write"] and frame.has_arrays(content):
-            raise Forbidden(WRITE_REFUSAL)
-        given, _ = await parse_frame(request, content)
-        options, update = parse_meta(model, given.meta), given.arrays
-    else:
-        options = await read_json(request, model)
     async with turn_of(request, shared) as buffer:
-        counts = await _update(request, buffer, update) if update else {}
-        reply = await _draw(request, shared, options, counts)
-    request.scope["batches"] = "buffer", name, options.n_batches, reply.nbytes
-    return reply
-
-
-async def _draw(
-    request: Request,
-    shared: SharedBuffer,
-    options: BufferTransitionRequest | BufferWindowRequest,
-    counts: dict[str, int],
-) -> FrameReply:
-    """In the buffer's turn. Whenever it waits, the contents may change, so it looks at them anew."""
-    service, buffer = service_of(request), shared.buffer
-    seed = options.choose_seed()
-    deadline = shared.deadline(options.timeout)
-    admission = context_of(request).admission
-    admission.check_size(0, options.count)
-    start_waiting = partial(admission.start_waiting, request)
-    while True:
-        if not options.indices:
-            await shared.wait_to_sample(options.count, deadline, start_waiting)
-        if contents := buffer.contents:
-            table = contents.table
-            selection = select(
-                table, options, has_returns=contents.waiting is not None, has_weights=options.beta is not None
-            )
-            nbytes, rows = (
-                options.count * selection.item_bytes,
-                planned_rows(table, options, selection, options.count),
-            )
-            drawer = Drawer(contents.rings, contents.priorities, options, seed)
-            body_bytes = admission.running.held(request.scope)
-            admission.admit(request, nbytes, max(rows, drawer.tries))
-            quick = is_quick(request, nbytes, rows * (8 if contents.priorities else 1))
-            if picks := await _run(service, drawer.pick, quick=quick and drawer.is_direct):
-                break
-            admission.running.resize(request.scope, body_bytes)
-        patient = options.timeout is not None and not options.indices
-        await shared.wait_for_more(deadline, start_waiting, patient=patient)
-
-    meta = {**options.describe(seed), "total_items": buffer.size, **counts}
-    returns = buffer.returns_to_go(options.return_gamma) if "returns_to_go" in selection.names else None
-    plan = lambda: make_plan(table, picks, options, selection, returns)  # noqa: E731
-    reply = await frame_reply(request, lambda: render(plan(), table.backend, meta), nbytes, quick=quick)
-    if not options.indices:
-        buffer.sampled += options.count
-    return reply
+        context_of(request).admission.admit(request, 8 * count, 0)
+        ids = await service.gather(find, buffer.contents.rings) if buffer.contents else np.zeros(0, np.int64)
+    return FrameReply(frame.encode({}, {"ids": ids}))

@@ -1,31 +1,23 @@
-"""Replay buffers as wholes, and the links between their steps."""
+"""Replay buffers as wholes: listing, creating, resetting, deleting, and storing as a dataset."""
 
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-import numpy as np
 from fastapi import APIRouter, Request, Response
 
-from replayserve import frame
-from replayserve.errors import BadFile, DiskFull, InvalidRequest, TooLarge
+from replayserve.errors import BadFile, DiskFull, TooLarge
 
 from ...buffers.buffer import Buffer
 from ...buffers.options import BufferSettings
-from ...buffers.rings import Rings
 from ...buffers.shared import SharedBuffer
-from ...buffers.steps import check_ids
 from ...datasets import transfers
-from ...model import Array
-from ..bodies import idempotency_key, read_frame, read_json
+from ..bodies import idempotency_key, read_json
 from ..context import context_of, service_of
-from ..openapi import BINARY_TYPES, FRAME, BufferInfo, BufferList, DatasetInfo, Name, body
-from ..replies import FrameReply, json_reply
+from ..openapi import BufferInfo, BufferList, DatasetInfo, Name, body
+from ..replies import json_reply
 from .transfers import Target, created, scratch_folder
 
 router = APIRouter(prefix="/v1/buffers", tags=["buffers"])
-
-_IDS_BODY = body(None, *BINARY_TYPES)
 
 
 def _info(shared: SharedBuffer) -> dict[str, Any]:
@@ -116,48 +108,3 @@ async def to_dataset(name: Name, request: Request) -> Response:
                 scratch,
             )
     return await created(service, target.name)
-
-
-@router.post("/{name}/prev", response_class=Response, responses=FRAME, openapi_extra=_IDS_BODY)
-async def previous_ids(name: Name, request: Request) -> FrameReply:
-    """For a frame of `ids`, the step before each in its episode. The first maps to itself."""
-    return await _neighbours(name, request, -1)
-
-
-@router.post("/{name}/next", response_class=Response, responses=FRAME, openapi_extra=_IDS_BODY)
-async def next_ids(name: Name, request: Request) -> FrameReply:
-    """For a frame of `ids`, the step after each in its episode. The last maps to itself."""
-    return await _neighbours(name, request, +1)
-
-
-@router.post("/{name}/unfinished", response_class=Response, responses=FRAME)
-async def unfinished(name: Name, request: Request) -> FrameReply:
-    """The `ids` of the newest step of each stream whose episode goes on."""
-    shared = await service_of(request).buffer(name)
-    return await _ids(shared, request, Rings.unfinished, shared.buffer.settings.n_rings)
-
-
-@router.post("/{name}/ids", response_class=Response, responses=FRAME)
-async def all_ids(name: Name, request: Request) -> FrameReply:
-    """The `ids` of all steps held, ascending."""
-    shared = await service_of(request).buffer(name)
-    return await _ids(
-        shared, request, lambda rings: np.sort(rings.ids_at(rings.used_rows())), shared.buffer.size
-    )
-
-
-async def _neighbours(name: str, request: Request, direction: int) -> FrameReply:
-    shared, ids = await service_of(request).buffer(name), check_ids((await read_frame(request)).arrays)
-    if len(ids) and not shared.buffer.size:
-        raise InvalidRequest(f"step {ids[0]} is not in the buffer, which is empty")
-    return await _ids(shared, request, lambda rings: rings.neighbours(ids, direction), len(ids))
-
-
-async def _ids(
-    shared: SharedBuffer, request: Request, find: Callable[[Rings], Array], count: int
-) -> FrameReply:
-    service = service_of(request)
-    async with turn_of(request, shared) as buffer:
-        context_of(request).admission.admit(request, 8 * count, 0)
-        ids = await service.gather(find, buffer.contents.rings) if buffer.contents else np.zeros(0, np.int64)
-    return FrameReply(frame.encode({}, {"ids": ids}))

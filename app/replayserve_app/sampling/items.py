@@ -1,0 +1,72 @@
+"""Chosen items as steps and rows, which is what fields are planned from."""
+
+import numpy as np
+
+from ..model import Array
+from . import plan_kernels
+from .options import BatchContent, TransitionContent, WindowContent
+from .selectors import Picks, Population
+
+
+class Items:
+    """What transitions and windows have in common."""
+
+    def __init__(self, population: Population, picks: Picks, content: BatchContent):
+        self.population, self.table, self.picks, self.content = population, population.table, picks, content
+        self._rows: dict[tuple[int | None, int, int], Array] = {}  # columns and fields share them
+
+    def rows(self, length: int | None = None, n_frames: int = 1, successor_flag: int = 0) -> Array:
+        """Flat int64 rows of each item's steps, or -1 for zeros. A window gives its first `length` steps.
+
+        With `successor_flag` they are the rows of the steps arrived at. Past an episode's last step, that is
+        the final row if the episode's span has this flag.
+        """
+        key = length, n_frames, successor_flag
+        if key not in self._rows:
+            episodes, steps = self._steps_of(length, is_successor=bool(successor_flag))
+            edge = self.content.frame_padding == "edge"
+            self._rows[key] = self.table.rows(episodes, steps, successor_flag, n_frames, edge)
+        return self._rows[key]
+
+    def _steps_of(self, length: int | None, *, is_successor: bool) -> tuple[Array, Array]:
+        """Flat episodes and steps."""
+        raise NotImplementedError
+
+
+class Transitions(Items):
+    content: TransitionContent
+
+    def __init__(self, population: Population, picks: Picks, content: TransitionContent):
+        super().__init__(population, picks, content)
+        table, rows = self.table, self.rows()
+        self.next_steps = np.empty_like(rows)  # the step that each transition arrives at
+        self._outcomes = np.empty((len(plan_kernels.OUTCOMES), len(rows)), np.float32)
+        plan_kernels.outcomes(
+            table.spans, picks.episodes, picks.steps, rows, table.rewards, table.terminals, table.reward_map,
+            content.n_steps, content.gamma, self.next_steps, self._outcomes,
+        )  # fmt: skip
+
+    def outcome(self, name: str) -> Array:
+        """One of `plan_kernels.OUTCOMES`, as float32[items]."""
+        return self._outcomes[plan_kernels.OUTCOMES.index(name)]
+
+    def _steps_of(self, length: int | None, *, is_successor: bool) -> tuple[Array, Array]:
+        return self.picks.episodes, self.next_steps if is_successor else self.picks.steps
+
+
+class Windows(Items):
+    def __init__(self, population: Population, picks: Picks, content: WindowContent):
+        super().__init__(population, picks, content)
+        # Both are [items, length]. On padding the mask is 0, and the step is -1 or the nearest real one.
+        self.steps = np.empty((len(picks.items), content.length), np.int64)
+        self.masks = np.empty(self.steps.shape, np.float32)
+        edge = content.padding == "edge"
+        plan_kernels.window_steps(
+            self.table.spans, picks.episodes, picks.steps, content.pad_before, edge, self.steps, self.masks
+        )
+
+    def _steps_of(self, length: int | None, *, is_successor: bool) -> tuple[Array, Array]:
+        steps = self.steps[:, :length]
+        if is_successor:
+            steps = steps + (steps >= 0)
+        return self.picks.episodes.repeat(steps.shape[1]), steps.ravel()

@@ -1,0 +1,126 @@
+"""Selectors, which choose the items of a batch, and what they need to know of a dataset or a buffer.
+
+To add one, write its function and name it in `ORDERS`, and in the SDK's `options.Order`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..model import Array
+from . import order_kernels
+from .options import Draw
+from .table import EpisodeTable, ReturnsToGo
+
+RESOLUTION = 2**53  # of a random fraction
+
+
+class NothingToDraw(Exception):
+    """A replay buffer has no item that the request allows. It may have one after its next add."""
+
+
+@dataclass(slots=True)
+class Picks:
+    """The chosen items. All but `weights` are int64, and all have one length."""
+
+    items: Array  # what the reply calls `indices`
+    episodes: Array  # rows of the span table
+    steps: Array  # a transition's step, or a window's number, within its episode
+    weights: Array | None = None
+
+
+@dataclass(slots=True)
+class RandomNumbers:
+    """Arrays of `count` numbers that depend only on the seed and on the request's step and rank."""
+
+    request: Draw
+    seed: int
+    count: int
+    purpose: int = 0  # different purposes give unrelated numbers; it goes into the seed's unused high bits
+
+    def below(self, total: int) -> Array:
+        """Uniform, with replacement."""
+        return self._fill(order_kernels.draw_uniform, total)
+
+    def fractions(self) -> Array:
+        """Uniform from 0 up to but not including 1."""
+        return self.below(RESOLUTION) / RESOLUTION
+
+    def in_epochs(self, total: int, *, shuffled: bool) -> Array:
+        """The request's part of an endless series of passes over all numbers below `total`."""
+        return self._fill(order_kernels.draw_in_epochs, total, shuffled)
+
+    def _fill(self, kernel: Callable[..., None], *arguments: object) -> Array:
+        request, numbers = self.request, np.empty(self.count, np.int64)
+        first_batch = request.step * request.world_size + request.rank
+        batch_size = request.batch_size if self.count == request.count else self.count
+        kernel(
+            self.seed + (self.purpose << 54), first_batch, request.world_size, batch_size, *arguments, numbers
+        )
+        return numbers
+
+
+class Masses(Protocol):
+    def descend(self, fractions: Array) -> tuple[Array, Array]:
+        """The candidate at each fraction of the total mass, and how far into its own mass that point lies."""
+
+
+class Population(Protocol):
+    """All that one request could draw: the items of a view, or the steps of a replay buffer.
+
+    A selector proposes *candidates*, which are item numbers in a view and rows in a buffer.
+    """
+
+    table: EpisodeTable
+    total: int  # of candidates
+    masses: Masses | None  # in a prioritized buffer, each candidate's priority to the power of alpha
+
+    def nth(self, numbers: Array) -> Array:
+        """The candidates that have these numbers, from 0 to below `total`."""
+
+    def find(self, indices: Array) -> Array:
+        """The candidates that a client knows by these `indices`. Raises `InvalidRequest` for unknown ones."""
+
+    def pick(self, selector: "Selector", numbers: RandomNumbers) -> Picks:
+        """The items of the candidates that `selector` proposes. May raise `NothingToDraw`."""
+
+    def returns_to_go(self, gamma: float) -> ReturnsToGo: ...
+
+    def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
+        """`Cost.rows` and `Cost.work`, given the rows that the request's fields alone visit."""
+
+
+# Gives `numbers.count` candidates, as int64. It may use no other source of randomness than `numbers`.
+Selector = Callable[[Population, RandomNumbers], Array]
+
+
+def uniform(population: Population, numbers: RandomNumbers) -> Array:
+    return population.nth(numbers.below(population.total))
+
+
+def shuffled(population: Population, numbers: RandomNumbers) -> Array:
+    return population.nth(numbers.in_epochs(population.total, shuffled=True))
+
+
+def sequential(population: Population, numbers: RandomNumbers) -> Array:
+    return population.nth(numbers.in_epochs(population.total, shuffled=False))
+
+
+def prioritized(population: Population, numbers: RandomNumbers) -> Array:
+    assert population.masses
+    return population.masses.descend(numbers.fractions())[0]
+
+
+def given(population: Population, numbers: RandomNumbers) -> Array:
+    return population.find(np.array(numbers.request.indices, np.int64))
+
+
+ORDERS: dict[str, Selector] = {"uniform": uniform, "shuffled": shuffled, "sequential": sequential}
+
+
+def selector_for(population: Population, request: Draw) -> Selector:
+    if request.indices:
+        return given
+    return prioritized if population.masses else ORDERS[request.order]
