@@ -9,7 +9,8 @@ from PIL import Image
 
 from formats.support import load
 from replayserve.errors import BadFile
-from replayserve_app.formats import csv_table, find_datasets, source_files
+from replayserve_app.formats import find_datasets, source_files
+from replayserve_app.formats._containers import csv_file as csv_table
 
 HEADER = "episode,observation:0,observation:1,action:0,reward"
 ROWS = [

@@ -1,10 +1,10 @@
 """Files to episodes and back. Each format is one module, listed in `registry`."""
 
-from .arrays import from_arrays
 from .discovery import find_datasets, is_dataset, source_files
-from .export import WRITERS, file_suffix, write
-from .opening import open_recording
+from .export import file_suffix, write
+from .opening import from_arrays, open_recording
 from .options import ReaderOptions
+from .registry import WRITERS
 
 __all__ = [
     "WRITERS",

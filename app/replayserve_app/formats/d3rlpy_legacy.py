@@ -10,19 +10,20 @@ import h5py
 import numpy as np
 
 from ..model import Array, StoredEpisodes, Warnings
-from . import losses
-from .attributes import nested
-from .checks import common_length, load_flags, load_scalar, reaches_limit, require, unused_option
-from .files import Input
-from .layout import LATE_REWARD, SAME_ROW, Format, Layout, Run, Writer, chosen_alignment
-from .options import ReaderOptions
-from .rows import Rows, without
-from .writing import as_vectors, late_rewards, observation_names, walk
+from ._containers.input import Input
+from ._containers.names import without
+from ._containers.rows import Rows
+from ._reading.attributes import nested
+from ._reading.base_options import BaseOptions
+from ._reading.checks import common_length, load_flags, load_scalar, reaches_limit, require, unused_option
+from ._reading.structure import LATE_REWARD, SAME_ROW, Format, Layout, Run, chosen_alignment
+from ._writing import Exporter, losses
+from ._writing.episodes import as_vectors, late_rewards, observation_names, walk
 
 _COLUMNS = ("observations", "actions", "rewards")
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     arrays, warnings = file.arrays, Warnings()
     require(arrays, *_COLUMNS, "terminals")
     per_step = [name for name in (*_COLUMNS, "terminals", "episode_terminals") if name in arrays]
@@ -122,5 +123,5 @@ FORMAT = Format(
     lambda file: "discrete_action" in file.arrays,
     _read,
     ("stored_reward_timing", "max_episode_steps"),
-    writer=Writer(".h5", _losses, _write),
 )
+EXPORTER = Exporter(".h5", _losses, _write)

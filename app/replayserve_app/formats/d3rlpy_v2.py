@@ -11,21 +11,22 @@ from replayserve.errors import BadFile
 
 from ..model import StoredEpisodes, Warnings
 from ..stopping import check_wanted
-from . import losses
-from .attributes import nested
-from .checks import common_length, load_scalar, natural_order, require
-from .files import Input
-from .layout import EPISODE_ROWS, Format, Layout, Run, Writer, chosen_alignment
-from .options import ReaderOptions
-from .rows import Rows, branch, without
-from .writing import by_episode, observation_names, walk
+from ._containers.input import Input
+from ._containers.names import branch, natural_order, without
+from ._containers.rows import Rows
+from ._reading.attributes import nested
+from ._reading.base_options import BaseOptions
+from ._reading.checks import common_length, load_scalar, require
+from ._reading.structure import EPISODE_ROWS, Format, Layout, Run, chosen_alignment
+from ._writing import Exporter, losses
+from ._writing.episodes import by_episode, observation_names, walk
 
 
 def _recognises(file: Input) -> bool:
     return "columns" in file.arrays and ("num_episodes" in file.arrays or "total_size" in file.arrays)
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     arrays = file.arrays
     stacked = "total_size" in arrays
     counter = "total_size" if stacked else "num_episodes"
@@ -125,11 +126,5 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     return [path]
 
 
-FORMAT = Format(
-    "d3rlpy_v2",
-    ("hdf5",),
-    _recognises,
-    _read,
-    ("stored_reward_timing",),
-    writer=Writer(".h5", _losses, _write),
-)
+FORMAT = Format("d3rlpy_v2", ("hdf5",), _recognises, _read, ("stored_reward_timing",))
+EXPORTER = Exporter(".h5", _losses, _write)

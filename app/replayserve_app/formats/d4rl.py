@@ -15,14 +15,16 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 from replayserve.errors import BadFile
 
 from ..model import Column, StoredEpisodes, Warnings
-from . import flat
-from .attributes import nested
-from .checks import common_length, load_flags, one_per_row, require, unused_option
-from .files import Input
-from .layout import Format, Layout, Run, Writer, chosen_alignment
-from .options import ReaderOptions
-from .rows import Rows, branch, without
-from .writing import extra_names, has_final_values, observation_names, walk
+from ._containers.input import Input
+from ._containers.names import branch, without
+from ._containers.rows import Rows
+from ._reading import flat
+from ._reading.attributes import nested
+from ._reading.base_options import BaseOptions
+from ._reading.checks import common_length, load_flags, one_per_row, require, unused_option
+from ._reading.structure import Format, Layout, Run, chosen_alignment
+from ._writing import Exporter
+from ._writing.episodes import extra_names, has_final_values, observation_names, walk
 
 _OURS = "replayserve"
 _RESERVED = (*flat.KEYS, "metadata", _OURS)
@@ -44,7 +46,7 @@ def _recognises(file: Input) -> bool:
     return any(name.partition("/")[0] in flat.KEYS for name in file.arrays)
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     arrays = file.arrays
     attributes = dict(file.hdf5.attrs) if file.container == "hdf5" else {}
     if _OURS in attributes and f"{_OURS}/ends" in arrays:
@@ -63,7 +65,7 @@ def _read(file: Input, options: ReaderOptions) -> Layout:
     return layout
 
 
-def _read_export(arrays: dict[str, Rows], description: _Description, options: ReaderOptions) -> Layout:
+def _read_export(arrays: dict[str, Rows], description: _Description, options: BaseOptions) -> Layout:
     flag_keys = [f"{_OURS}/{name}" for name in ("ends", *_END_FLAGS)]
     keys = ["terminals", *flag_keys, f"{_OURS}/first_reward"]
     keys += [*description.keys.values(), *description.final_keys.values()]
@@ -182,11 +184,5 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     return [path]
 
 
-FORMAT = Format(
-    "d4rl",
-    ("hdf5", "npz"),
-    _recognises,
-    _read,
-    flat.OPTIONS,
-    writer=Writer(".hdf5", lambda source: [], _write),
-)
+FORMAT = Format("d4rl", ("hdf5", "npz"), _recognises, _read, flat.OPTIONS)
+EXPORTER = Exporter(".hdf5", lambda source: [], _write)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from .files import Input, entries, is_litter
+from ._containers.folders import entries, is_litter
+from ._containers.input import Input
 from .registry import FORMATS, recognise
 
 

@@ -1,10 +1,10 @@
 """DrQ-v2 and ExORL: an .npz file per episode."""
 
-from . import timesteps
-from .checks import common_length, require
-from .files import Input
-from .layout import Format, Run
-from .rows import without
+from ._containers.input import Input
+from ._containers.names import without
+from ._reading import timesteps
+from ._reading.checks import common_length, require
+from ._reading.structure import Format, Run
 
 _KEYS = ("observation", "action", "discount")
 

@@ -6,12 +6,8 @@ from replayserve.errors import InvalidRequest
 
 from ..model import StoredEpisodes
 from ..schema import name_flaw
-from .layout import Writer
-from .registry import FORMATS
-
-WRITERS: dict[str, Writer] = {
-    name: format.writer for name, format in sorted(FORMATS.items()) if format.writer
-}
+from ._writing import Exporter
+from .registry import WRITERS
 
 
 def file_suffix(format: str) -> str:
@@ -37,7 +33,7 @@ def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = Fals
     return writer.write(source, path)
 
 
-def _writer(format: str) -> Writer:
+def _writer(format: str) -> Exporter:
     if format not in WRITERS:
         raise InvalidRequest(f"The format {format!r} cannot be written; choose from {', '.join(WRITERS)}.")
     return WRITERS[format]

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..model import Warnings
-from .checks import common_length, load_flags, require
-from .files import Input
-from .layout import Alignment, Format, Layout, Run
-from .options import ReaderOptions
-from .rows import without
+from ._containers.input import Input
+from ._containers.names import without
+from ._reading.base_options import BaseOptions
+from ._reading.checks import common_length, load_flags, require
+from ._reading.structure import Alignment, Format, Layout, Run
 
 _KEYS = ("observations", "actions", "terminals")
 _ALIGNMENT = Alignment(
@@ -21,7 +21,7 @@ def _recognises(file: Input) -> bool:
     return all(key in file.arrays for key in _KEYS) and not any(key in file.arrays for key in others)
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     arrays = file.arrays
     require(arrays, *_KEYS)
     length = common_length({key: arrays[key] for key in _KEYS})

@@ -8,17 +8,21 @@ from pathlib import Path
 
 from replayserve.errors import BadFile, DiskFull, Error, InvalidRequest, TooLarge
 
-from ..model import Piece, Recording
-from .archives import unpack
-from .assemble import assemble
-from .checks import listed
+from ..model import Array, Piece, Recording
+from ..schema import column_flaw, is_main
+from ._containers.archives import unpack
+from ._containers.input import Input
+from ._containers.names import listed, without
+from ._containers.rows import Rows
+from ._reading import flat
+from ._reading.assemble import assemble
+from ._reading.structure import Format
 from .discovery import find_datasets, is_dataset
-from .files import Input
-from .layout import Format
 from .options import ReaderOptions
 from .registry import FORMATS, recognise
 
 _COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size")
+_EXTRAS = "extras/"
 _CONTAINERS = {
     "folder": "a folder",
     "hdf5": "an HDF5 file",
@@ -61,6 +65,38 @@ def open_recording(
         yield recording
 
 
+def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderOptions) -> Recording:
+    """`tuples` names the branches whose members 0, 1, ... form a tuple. Every refusal is InvalidRequest."""
+    with _as_invalid_request():
+        if options.format not in (None, "d4rl"):
+            raise InvalidRequest(f"is arrays, which cannot be read with format={options.format!r}")
+        check_options(options, "arrays", flat.OPTIONS, {})
+        given = {name: Rows.of(array) for name, array in arrays.items()}
+        others = without(given, "observations", "next_observations")
+        if unknown := [name for name in others if name not in flat.KEYS and not name.startswith(_EXTRAS)]:
+            raise InvalidRequest(
+                f"has unknown arrays {listed(unknown)}; use {', '.join(flat.KEYS)} or extras/<name>"
+            )
+        extras = {
+            name.removeprefix(_EXTRAS): rows for name, rows in given.items() if name.startswith(_EXTRAS)
+        }
+        if taken := [name for name in extras if is_main(name)]:
+            raise InvalidRequest(f"has extras named like the main columns: {listed(taken)}; rename them")
+
+        layout = flat.flat_layout(given, extras, options, "rows of the arrays, from 0")
+        # A file's unusable extras are skipped with a warning, but a program can be told to fix its own.
+        length = layout.runs[0].length
+        for name, rows in given.items():
+            if flaw := column_flaw(name, rows.dtype, rows.shape, length):
+                raise InvalidRequest(
+                    f"has {length} steps, and {name!r:.300} {flaw}: its shape is {list(rows.shape)}"
+                )
+        layout.tuples = list(dict.fromkeys(name.removeprefix(_EXTRAS) for name in tuples))
+        recording = assemble("arrays", layout, options)
+    recording.pieces = guarded(recording.pieces, _as_invalid_request)
+    return recording
+
+
 def check_options(
     options: ReaderOptions, format: str, accepted: tuple[str, ...], implied: Mapping[str, str]
 ) -> None:
@@ -95,6 +131,14 @@ def _refusals(label: str, hidden: list[str]) -> Iterator[None]:
         for place in hidden:
             message = message.replace(place, "...")
         raise kind(f"{label} {message[:1000]}".encode(errors="replace").decode()) from error
+
+
+@contextmanager
+def _as_invalid_request() -> Iterator[None]:
+    try:
+        yield
+    except (BadFile, InvalidRequest) as problem:
+        raise InvalidRequest(f"The data {problem}") from problem
 
 
 def _the_dataset(file: Input) -> Input:

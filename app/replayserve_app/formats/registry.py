@@ -2,10 +2,11 @@
 
 from importlib import import_module
 
-from .files import Input
-from .layout import Format
+from ._containers.input import Input
+from ._reading.structure import Format
+from ._writing import Exporter
 
-_MODULES = (
+_NAMES = (
     "d3rlpy_v2",
     "tianshou",
     "minari",
@@ -20,7 +21,12 @@ _MODULES = (
     "d4rl",  # last, because several others have its four main keys too
 )
 
-FORMATS: dict[str, Format] = {name: import_module(f"{__package__}.{name}").FORMAT for name in _MODULES}
+_MODULES = {name: import_module(f"{__package__}.{name}") for name in _NAMES}
+
+FORMATS: dict[str, Format] = {name: module.FORMAT for name, module in _MODULES.items()}
+WRITERS: dict[str, Exporter] = {
+    name: module.EXPORTER for name, module in sorted(_MODULES.items()) if hasattr(module, "EXPORTER")
+}
 
 
 def recognise(file: Input) -> Format | None:

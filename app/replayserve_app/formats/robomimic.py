@@ -5,14 +5,15 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ..model import Warnings
-from .checks import check_successors, common_length, load_flags, natural_order, require
-from .files import Input
-from .layout import EPISODE_ROWS, Format, Layout, Run, chosen_alignment
-from .options import ReaderOptions
-from .rows import Rows, branch, by_group, without
+from ._containers.input import Input
+from ._containers.names import branch, by_group, natural_order, without
+from ._containers.rows import Rows
+from ._reading.base_options import BaseOptions
+from ._reading.checks import check_successors, common_length, load_flags, require
+from ._reading.structure import EPISODE_ROWS, Format, Layout, Run, chosen_alignment
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     groups = by_group(file.arrays)
     demos = {
         name: demo for name, demo in by_group(groups.get("data", {})).items() if name.startswith("demo_")

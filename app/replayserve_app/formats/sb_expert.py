@@ -5,12 +5,13 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from ..model import Column, Warnings
-from . import image_files
-from .checks import common_length, load_flags, require
-from .files import Input
-from .layout import Format, Layout, Run, chosen_alignment
-from .options import ReaderOptions
-from .rows import Rows, without
+from ._containers import image_files
+from ._containers.input import Input
+from ._containers.names import without
+from ._containers.rows import Rows
+from ._reading.base_options import BaseOptions
+from ._reading.checks import common_length, load_flags, require
+from ._reading.structure import Format, Layout, Run, chosen_alignment
 
 _NAMES = {"obs": "observations", "actions": "actions", "rewards": "rewards"}
 
@@ -19,7 +20,7 @@ def _recognises(file: Input) -> bool:
     return "episode_starts" in file.arrays and "obs" in file.arrays
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     arrays = file.arrays
     require(arrays, "obs", "actions", "episode_starts")
     length = common_length({key: arrays[key] for key in (*_NAMES, "episode_starts") if key in arrays})

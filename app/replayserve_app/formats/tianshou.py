@@ -5,18 +5,12 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ..model import Array, Warnings
-from .checks import (
-    check_successors,
-    common_length,
-    load_flags,
-    one_per_row,
-    require,
-    skip_column,
-)
-from .files import Input
-from .layout import Format, Layout, Run, chosen_alignment
-from .options import ReaderOptions
-from .rows import Rows, branch, by_group, end_to_end, is_under, without
+from ._containers.input import Input
+from ._containers.names import branch, by_group, is_under, without
+from ._containers.rows import Rows, end_to_end
+from ._reading.base_options import BaseOptions
+from ._reading.checks import check_successors, common_length, load_flags, one_per_row, require, skip_column
+from ._reading.structure import Format, Layout, Run, chosen_alignment
 
 _MAIN = ("obs", "obs_next", "act", "rew", "done", "terminated", "truncated")
 _TIME_LIMIT = "info/TimeLimit.truncated"
@@ -26,7 +20,7 @@ def _recognises(file: Input) -> bool:
     return "maxsize" in file.hdf5.attrs and any(name.startswith("_meta/") for name in file.arrays)
 
 
-def _read(file: Input, options: ReaderOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> Layout:
     warnings = Warnings()
     arrays = _unpickled_only(file, warnings)
     require(arrays, "act", "done", nested="obs", where="`_meta`")

@@ -5,11 +5,12 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ..model import Array
-from . import timesteps
-from .checks import common_length, load_flags, one_per_row, require
-from .files import Input
-from .layout import Format, Run
-from .rows import Rows, without
+from ._containers.input import Input
+from ._containers.names import without
+from ._containers.rows import Rows
+from ._reading import timesteps
+from ._reading.checks import common_length, load_flags, one_per_row, require
+from ._reading.structure import Format, Run
 
 _MARKS = ("step_type", "is_first", "is_last", "is_terminal")
 _FIRST, _MIDDLE, _LAST = 0, 1, 2

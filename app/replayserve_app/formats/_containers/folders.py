@@ -1,0 +1,32 @@
+"""Lists what in a folder may be data."""
+
+from pathlib import Path
+
+from .names import natural_order
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
+_NOT_DATA_SUFFIXES = IMAGE_SUFFIXES | {
+    *(".md", ".rst", ".txt", ".pdf", ".html", ".log", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg"),
+    *(".py", ".pyc", ".ipynb", ".sh", ".mp4", ".db", ".lock", ".tmp", ".part", ".md5", ".sha256"),
+}
+_NOT_DATA_NAMES = {"readme", "license", "licence", "copying", "notice", "makefile", "dockerfile"}
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "lost+found")
+
+
+def entries(folder: Path) -> list[Path]:
+    """The subfolders of `folder`, and those of its files that might be data, in natural order."""
+    return sorted(
+        (
+            path
+            for path in folder.iterdir()
+            if not is_litter(path.name) and (path.is_dir() or _may_be_data(path))
+        ),
+        key=lambda path: natural_order(path.name),
+    )
+
+
+def _may_be_data(path: Path) -> bool:
+    return path.suffix.lower() not in _NOT_DATA_SUFFIXES and path.name.lower() not in _NOT_DATA_NAMES

@@ -1,0 +1,116 @@
+"""Frames that a dataset names instead of holding: files in a zip, in a folder, or loose beside it."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from replayserve.errors import BadFile
+
+from ...model import Array, Column
+from .archives import checked_members, inner_path
+from .folders import IMAGE_SUFFIXES, entries
+from .images import decode, frame_by_frame, from_planes, resize_planes
+from .input import Input
+from .names import listed
+from .rows import Rows
+
+_MAX_FILE_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a dataset's images are: a folder or a zip, and the folder within that."""
+
+    path: Path
+    prefix: PurePosixPath
+
+
+def find_home(file: Input, first_name: str) -> Home:
+    """A zip or folder named after the file, else its own folder, else the one neighbour with the image."""
+    name = inner_path(first_name)
+    neighbours = [] if file.alone else entries(file.path.parent)
+    namesakes = [path for path in neighbours if path.stem == file.path.stem or path.name == file.path.stem]
+    for path in namesakes + ([] if file.alone else [file.path.parent]):
+        if home := _home_in(path, name):
+            return home
+    # Exports all number their images alike, so a neighbour named after another listing is not this one's.
+    taken = {path.stem for path in neighbours if path.is_file() and path.suffix == file.path.suffix}
+    homes = [home for path in neighbours if path.stem not in taken and (home := _home_in(path, name))]
+    if len(homes) > 1:
+        places = listed(home.path.name for home in homes)
+        raise BadFile(
+            f"names the image {first_name!r}, which is in {places}; name the right one after the file"
+        )
+    if not homes:
+        remedy = "zip it together with its images" if file.alone else f"put {file.path.stem}.zip beside it"
+        raise BadFile(f"names the image {first_name[:200]!r}, which was not found; {remedy}")
+    return homes[0]
+
+
+def _home_in(path: Path, name: PurePosixPath) -> Home | None:
+    if path.is_dir():
+        return Home(path, PurePosixPath()) if (path / name).is_file() else None
+    if path.suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
+        return None
+    with zipfile.ZipFile(path) as archive:
+        members = checked_members(Input(path), archive)
+    # Zipping a folder puts its name before every member's.
+    prefixes = {PurePosixPath(), *(PurePosixPath(member.parts[0]) for member in members)}
+    return next((Home(path, prefix) for prefix in sorted(prefixes) if prefix / name in members), None)
+
+
+def companions(file: Input, first_name: str) -> list[Path]:
+    home = find_home(file, first_name)
+    if home.path != file.path.parent:
+        return [home.path]
+    if len(parts := inner_path(first_name).parts) > 1:
+        return [home.path / parts[0]]
+    return [path for path in home.path.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
+class ImageFiles:
+    def __init__(self, file: Input, names: list[str]) -> None:
+        self._names, self._untrusted = names, file.untrusted
+        self._home = find_home(file, names[0])
+        self._archive = None
+        if self._home.path.is_file():
+            self._archive = file.resources.enter_context(zipfile.ZipFile(self._home.path))
+            self._members = checked_members(file, self._archive)
+        self.comment = b"" if self._archive is None else self._archive.comment
+        self.first = self._planes(0)
+
+    def frames(self, column: Column, size: int | None = None) -> Rows:
+        """All images in the layout of `column`, resized if `size` is given."""
+
+        def frame(number: Array) -> Array:
+            planes = self._planes(int(number))
+            if size is not None:
+                planes = resize_planes(planes, size)
+            image = from_planes(planes, column)
+            if image.shape != column.shape or len(planes) != len(self.first):
+                raise BadFile(
+                    f"has the image {self._names[int(number)]!r} of shape {planes.shape}, "
+                    f"unlike the first one, which is {self.first.shape} (channels, height, width)"
+                )
+            return image
+
+        return frame_by_frame(Rows.of(np.arange(len(self._names))), frame, column.shape)
+
+    def _planes(self, number: int) -> Array:
+        name = self._names[number]
+        return np.moveaxis(np.atleast_3d(decode(self._bytes(name), f"the file {name!r}")), 2, 0)
+
+    def _bytes(self, name: str) -> bytes:
+        inner = self._home.prefix / inner_path(name)
+        if self._archive is not None:
+            if inner in self._members:
+                with self._archive.open(self._members[inner]) as packed:
+                    return packed.read(_MAX_FILE_BYTES)
+        elif (path := self._home.path / inner).is_file():
+            if self._untrusted and not path.resolve().is_relative_to(self._home.path.resolve()):
+                raise BadFile(f"names the path {name!r}, which leaves the dataset's folder")
+            with path.open("rb") as loose:
+                return loose.read(min(path.stat().st_size, _MAX_FILE_BYTES))
+        raise BadFile(f"names the image {name[:200]!r}, which is not with the others")

@@ -1,0 +1,98 @@
+"""A file or folder on its way to a reader, and what kind of container it is."""
+
+import zipfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import h5py
+
+from replayserve.errors import BadFile, TooLarge
+
+from .hdf5 import audited_arrays, open_hdf5
+from .npz import npz_arrays
+from .rows import Rows
+
+_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+@dataclass
+class Input:
+    """Use it in a `with` block, which closes whatever the reader opened."""
+
+    path: Path
+    scratch: Path | None = None
+    max_bytes: int | None = None
+    # An upload that came as a single file has no neighbours: what lies beside it is the server's.
+    alone: bool = False
+    untrusted: bool = False
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    def __enter__(self) -> "Input":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.resources.close()
+
+    def at(self, path: Path) -> "Input":
+        """Another path of the same dataset, under the same limits and closed along with this one."""
+        return Input(path, self.scratch, self.max_bytes, False, self.untrusted, self.resources)
+
+    def check_size(self, expanded: int) -> None:
+        if self.max_bytes is not None and expanded > self.max_bytes:
+            raise TooLarge(f"expands to {expanded:,} bytes, more than the limit of {self.max_bytes:,}")
+
+    @cached_property
+    def container(self) -> str:
+        """One of folder, hdf5, npz, npy, zip and text."""
+        if self.path.is_dir():
+            return "folder"
+        if not self.path.exists():
+            raise BadFile("does not exist")
+        if not self.path.is_file():
+            raise BadFile("is not a regular file")
+        with self.path.open("rb") as stream:
+            start = stream.read(1024)
+        if not start:
+            raise BadFile("is empty")
+        if start.startswith(b"version https://git-lfs"):
+            raise BadFile("is a Git LFS pointer, not the data; fetch that with `git lfs pull`")
+        if start.startswith(_PICKLE_STARTS):
+            raise BadFile("is a pickle, which is never loaded; save its arrays as HDF5 or .npz")
+        if start.startswith(b"\x93NUMPY"):
+            return "npy"
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return self._zip_container()
+        if start.startswith(b"\x89HDF") or h5py.is_hdf5(self.path):
+            return "hdf5"
+        if b"\0" in start:
+            raise BadFile("is not an HDF5, NumPy or zip file, nor a CSV file in UTF-8")
+        return "text"
+
+    def _zip_container(self) -> str:
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                names = archive.namelist()
+        except zipfile.BadZipFile as error:
+            raise BadFile(f"is a zip or .npz file that is cut off or damaged ({error})") from error
+        if any(name.endswith("/data.pkl") for name in names):
+            raise BadFile("is a PyTorch pickle, which is never loaded; save its arrays as HDF5 or .npz")
+        if "[Content_Types].xml" in names or "mimetype" in names:
+            raise BadFile("is a spreadsheet or another office document; save it as CSV")
+        # No .npz format has just one array, so that is a zipped .npy file.
+        arrays = [name for name in names if name.endswith(".npy") and not name.startswith("__MACOSX/")]
+        return "npz" if len(arrays) == len(names) > 1 else "zip"
+
+    @cached_property
+    def hdf5(self) -> h5py.File:
+        """For attributes. Read `arrays` before opening anything below the root: that audits the links."""
+        return self.resources.enter_context(open_hdf5(self.path))
+
+    @cached_property
+    def arrays(self) -> dict[str, Rows]:
+        """Everything in an HDF5 or .npz file."""
+        is_hdf5 = self.container == "hdf5"
+        arrays = audited_arrays(self.hdf5) if is_hdf5 else npz_arrays(self.path, self.scratch)
+        self.check_size(sum(rows.length * rows.column.row_bytes for rows in arrays.values()))
+        return arrays

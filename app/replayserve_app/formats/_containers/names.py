@@ -1,0 +1,41 @@
+"""Helpers for the names of files and arrays. A slash in an array's name separates a group from its member."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from .rows import Rows
+
+
+def listed(names: Iterable[str], limit: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(repr(name[:80]) for name in names[:limit]) + more
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which demo_2 comes before demo_10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [(int(part), "") if i % 2 else (0, part) for i, part in enumerate(parts)]
+
+
+def is_under(name: str, root: str) -> bool:
+    return name == root or name.startswith(root + "/")
+
+
+def branch(arrays: Mapping[str, Rows], root: str, new_root: str = "observations") -> dict[str, Rows]:
+    """The array called `root`, or all those below it, renamed to begin with `new_root`."""
+    return {new_root + name[len(root) :]: rows for name, rows in arrays.items() if is_under(name, root)}
+
+
+def without(arrays: Mapping[str, Rows], *roots: str) -> dict[str, Rows]:
+    return {name: rows for name, rows in arrays.items() if not any(is_under(name, root) for root in roots)}
+
+
+def by_group(arrays: Mapping[str, Rows]) -> dict[str, dict[str, Rows]]:
+    """Split each name at its first slash. Arrays outside any group are left out."""
+    groups: dict[str, dict[str, Rows]] = {}
+    for name, rows in arrays.items():
+        group, slash, rest = name.partition("/")
+        if slash:
+            groups.setdefault(group, {})[rest] = rows
+    return groups

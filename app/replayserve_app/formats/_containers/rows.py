@@ -1,0 +1,128 @@
+"""Arrays that stay in their file until a range of rows is asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from replayserve.errors import BadFile
+
+from ...model import Array, Column, rows_per_piece
+
+Read = Callable[[int, int], Array]  # rows start..stop-1
+Blocks = Callable[[int], Iterator[Array]]  # consecutive blocks of any size, from a given row on
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`open()` gives a reader. Open files and buffers belong to the reader, and go when it does."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    open: Callable[[], Read]
+
+    @classmethod
+    def of(cls, array: Array) -> "Rows":
+        return cls(array.shape, array.dtype, lambda: lambda a, b: array[a:b] if array.ndim else array)
+
+    @classmethod
+    def zeros(cls, length: int, column: Column) -> "Rows":
+        return cls.of(np.broadcast_to(np.zeros((), column.dtype), (length, *column.shape)))
+
+    @classmethod
+    def streamed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Blocks) -> "Rows":
+        """For compressed data, which is cheap to read only in order and in its own block size."""
+        return cls(shape, dtype, lambda: _Cursor(np.empty((0, *shape[1:]), dtype), blocks))
+
+    @property
+    def length(self) -> int:
+        return self.shape[0] if self.shape else 0
+
+    @property
+    def column(self) -> Column:
+        return Column(self.dtype, self.shape[1:])
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    def load(self) -> Array:
+        return self.open()(0, self.length)
+
+    def blocks(self) -> Iterator[Array]:
+        read, size = self.open(), rows_per_piece([self.column])
+        return (read(start, min(start + size, self.length)) for start in range(0, self.length, size))
+
+    def between(self, start: int, stop: int) -> "Rows":
+        def open_range() -> Read:
+            read = self.open()
+            return lambda a, b: read(start + a, start + b)
+
+        return Rows((stop - start, *self.shape[1:]), self.dtype, open_range)
+
+    def map(self, convert: Callable[[Array], Array], column: Column) -> "Rows":
+        def open_converted() -> Read:
+            read = self.open()
+            return lambda a, b: convert(read(a, b))
+
+        return Rows((self.length, *column.shape), column.dtype, open_converted)
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Rows":
+        return self.map(lambda block: block.reshape(len(block), *shape), Column(self.dtype, shape))
+
+
+class _Cursor:
+    def __init__(self, empty: Array, blocks: Blocks) -> None:
+        self._empty, self._blocks = empty, blocks
+        self._stream: Iterator[Array] | None = None
+        self._held = empty  # the current block, which begins at row `_start`
+        self._start = 0
+
+    def __call__(self, start: int, stop: int) -> Array:
+        if self._stream is None or not self._start <= start <= self._start + len(self._held):
+            self._stream, self._held, self._start = self._blocks(start), self._empty, start
+        # Rows are copied out, so that no caller keeps a large block alive while the next is read.
+        out = np.empty((stop - start, *self._empty.shape[1:]), self._empty.dtype)
+        row = start
+        while row < stop:
+            if row == self._start + len(self._held):
+                self._held, self._start = self._empty, row
+                self._held = next(self._stream, self._empty)
+                if not len(self._held):
+                    raise BadFile(f"is cut off: an array stops at row {row}")
+            upto = min(stop, self._start + len(self._held))
+            out[row - start : upto - start] = self._held[row - self._start : upto - self._start]
+            row = upto
+        return out
+
+
+def end_to_end(parts: Sequence[Rows]) -> Rows:
+    """Parts with one dtype and row shape, joined along the rows."""
+    starts = np.cumsum([0, *(part.length for part in parts)]).tolist()
+
+    def open_joined() -> Read:
+        readers = [part.open() for part in parts]
+
+        def read(a: int, b: int) -> Array:
+            blocks = [
+                reader(max(a, start) - start, min(b, stop) - start)
+                for reader, start, stop in zip(readers, starts, starts[1:], strict=False)
+                if max(a, start) < min(b, stop)
+            ]
+            return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+        return read
+
+    return Rows((starts[-1], *parts[0].shape[1:]), parts[0].dtype, open_joined)
+
+
+def side_by_side(parts: Sequence[Rows]) -> Rows:
+    """Parts of one length, flattened and joined into a vector per row."""
+
+    def open_joined() -> Read:
+        readers = [part.open() for part in parts]
+        return lambda a, b: np.hstack([read(a, b).reshape(b - a, -1) for read in readers])
+
+    width = sum(part.column.width for part in parts)
+    return Rows((parts[0].length, width), np.result_type(*(part.dtype for part in parts)), open_joined)

@@ -1,0 +1,169 @@
+"""From a format's Layout to a Recording: one set of canonical columns for all of its runs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from replayserve.errors import BadFile, InvalidRequest
+
+from ...model import Array, Column, Header, Recording, Warnings, is_observation
+from ...schema import (
+    column_flaw,
+    implies_discrete,
+    is_main,
+    is_whole,
+    nesting_flaw,
+    numbered_branches,
+    stored_dtype,
+    stored_shape,
+)
+from .._containers.images import resized
+from .._containers.rows import Rows
+from .attributes import as_attributes
+from .base_options import BaseOptions
+from .checks import one_per_row, skip_column, unused_option
+from .pieces import cut_pieces
+from .structure import Layout, Run
+
+
+def assemble(name: str, layout: Layout, options: BaseOptions) -> Recording:
+    warnings = layout.warnings
+    runs = [_canonical(run, options, warnings) for run in layout.runs if run.length]
+    if len(runs) < len(layout.runs):
+        warnings.add(
+            "empty_episodes", "Episodes with no rows were dropped.", (), len(layout.runs) - len(runs)
+        )
+    if not runs:
+        raise BadFile("has no steps")
+    columns = _shared_columns(runs, warnings)
+    if options.image_size is not None and not any(
+        c.is_image for n, c in columns.items() if is_observation(n)
+    ):
+        unused_option(warnings, "image_size", "no observation is an image")
+
+    actions = columns["actions"]
+    discrete = _is_discrete(runs, layout, options, actions)
+    action_size = _action_size(layout, options, actions, discrete)
+    for key, column in columns.items():
+        columns[key] = Column(stored_dtype(key, column.dtype, discrete), column.shape)
+    if discrete:
+        check = _discrete_check(options, action_size if actions.width == 1 else None)
+        for run in runs:
+            run.columns["actions"] = run.columns["actions"].map(check, run.columns["actions"].column)
+
+    tuples = numbered_branches(layout.tuples, columns)
+    header = Header(
+        name, columns, discrete, action_size, tuples, as_attributes(layout.attributes), layout.splits
+    )
+    steps = sum(run.length - layout.alignment.final_row * int(run.ends.sum()) for run in runs)
+    pieces = cut_pieces(replace(layout, runs=runs), columns)
+    return Recording(header, pieces, max(1, steps), layout.alignment.words, warnings)
+
+
+def _canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
+    """`run` with its usable extras among its columns, and every column in its canonical shape."""
+    columns = {}
+    for name, rows in run.columns.items():
+        flaw = column_flaw(name, rows.dtype, rows.shape, run.length)
+        if flaw and not name.startswith("observations/"):
+            raise BadFile(f"cannot be used: {name!r} {flaw}")
+        if flaw:
+            skip_column(warnings, name, flaw)
+        else:
+            columns[name] = rows
+    if not any(map(is_observation, columns)):
+        raise BadFile("has no numeric observations")
+    for name, rows in run.extras.items():
+        if flaw := column_flaw(name, rows.dtype, rows.shape, run.length):
+            skip_column(warnings, name, flaw)
+        else:
+            columns[f"extras/{name}" if is_main(name) else name] = rows
+    if "rewards" not in columns:
+        if "missing_rewards" not in warnings.entries:
+            warnings.add("missing_rewards", "No rewards were recorded, so they are 0.")
+        columns["rewards"] = Rows.zeros(run.length, Column(np.dtype("<f4"), ()))
+    return replace(
+        run,
+        columns={name: _shaped(name, rows, options) for name, rows in columns.items()},
+        extras={},
+        successors={name: _shaped(name, rows, options) for name, rows in run.successors.items()},
+    )
+
+
+def _shaped(name: str, rows: Rows, options: BaseOptions) -> Rows:
+    if name == "rewards":
+        return one_per_row(name, rows)
+    if (shape := stored_shape(name, rows.column.shape)) != rows.column.shape:
+        return rows.reshaped(shape)
+    if options.image_size is not None and is_observation(name) and rows.column.is_image:
+        return resized(rows, options.image_size)
+    return rows
+
+
+def _shared_columns(runs: list[Run], warnings: Warnings) -> dict[str, Column]:
+    """Each column in a dtype that holds it in every run. Extras that differ between runs are dropped."""
+    names = dict.fromkeys(name for run in runs for name in run.columns)
+    columns = {}
+    for name in [*filter(is_observation, names), "actions", "rewards", "terminals", *names]:
+        if name == "terminals":
+            columns[name] = Column(np.dtype(bool), ())
+        if name in columns:
+            continue
+        shapes = {run.columns[name].column.shape if name in run.columns else None for run in runs}
+        if len(shapes) == 1:
+            dtype = np.result_type(*{run.columns[name].dtype for run in runs})
+            columns[name] = Column(dtype, runs[0].columns[name].column.shape)
+        elif is_main(name):
+            found = sorted("absent" if shape is None else str(list(shape)) for shape in shapes)
+            raise BadFile(f"has episodes that disagree on the shape of {name!r}: {', '.join(found[:4])}")
+        else:
+            skip_column(warnings, name, "is absent from some episodes or changes shape")
+    if flaw := nesting_flaw(columns):
+        raise BadFile(flaw)
+    return columns
+
+
+def _is_discrete(runs: list[Run], layout: Layout, options: BaseOptions, actions: Column) -> bool:
+    for declared in (options.discrete_action, layout.discrete_action):
+        if declared is not None:
+            return declared
+    if implies_discrete(actions.dtype):
+        return True
+    blocks = (block for run in runs for block in run.columns["actions"].blocks())
+    if layout.untyped and actions.width == 1 and all((is_whole(b) & (b >= 0)).all() for b in blocks):
+        layout.warnings.add(
+            "discrete_guessed",
+            "The actions are whole numbers from 0 up, so they were taken as discrete. "
+            "If they are not, set the option discrete_action=false.",
+        )
+        return True
+    return False
+
+
+def _action_size(layout: Layout, options: BaseOptions, actions: Column, discrete: bool) -> int | None:
+    if options.action_size is None:
+        return layout.action_size if options.discrete_action in (None, layout.discrete_action) else None
+    if not discrete and options.action_size != actions.width:
+        raise InvalidRequest(
+            f"has continuous actions of size {actions.width}, which action_size={options.action_size} "
+            "contradicts; if they are discrete, also set discrete_action=true"
+        )
+    return options.action_size
+
+
+def _discrete_check(options: BaseOptions, action_size: int | None) -> Callable[[Array], Array]:
+    def check(actions: Array) -> Array:
+        if actions.dtype.kind == "f" and not (whole := is_whole(actions)).all():
+            raise (InvalidRequest if options.discrete_action else BadFile)(
+                f"has the action {actions[~whole][0]}, but discrete actions are whole numbers; "
+                "set the option discrete_action=false"
+            )
+        if action_size is not None and int(actions.max()) >= action_size:
+            raise (BadFile if options.action_size is None else InvalidRequest)(
+                f"has the action {int(actions.max())}, which does not fit an action_size of {action_size}; "
+                "set that option higher"
+            )
+        return actions
+
+    return check

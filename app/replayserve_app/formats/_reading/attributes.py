@@ -1,0 +1,66 @@
+"""A file's own metadata as strict JSON of bounded size."""
+
+import json
+import math
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .._containers.rows import Rows
+
+MAX_VALUES = 128  # in one array or mapping
+MAX_TEXT = 16 << 10
+MAX_DEPTH = 16
+MAX_TOTAL = 64 << 10
+
+
+def as_attributes(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Large values are replaced by a description. Doing this twice changes nothing more."""
+    attributes, room = {}, MAX_TOTAL
+    for key, value in _plain(metadata, 0).items():
+        size = len(json.dumps(value))
+        attributes[key] = value if size <= max(room, 64) else f"<{size} characters>"
+        room -= len(json.dumps(attributes[key]))
+    return attributes
+
+
+def nested(arrays: Mapping[str, Rows]) -> dict[str, Any]:
+    """Slash-separated names as dictionaries within dictionaries."""
+    tree: dict[str, Any] = {}
+    for name, rows in arrays.items():
+        *groups, leaf = name.split("/")
+        node = tree
+        for group in groups:
+            node = node.setdefault(group, {})
+        node[leaf] = rows
+    return tree
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        return "<nested too deeply>"
+    if isinstance(value, Rows | np.ndarray):
+        if math.prod(value.shape) > MAX_VALUES or value.dtype.itemsize > 4 * MAX_TEXT:
+            return f"<{value.dtype.name}{list(value.shape)}>"
+        value = (value.load() if isinstance(value, Rows) else value).tolist()
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        value = value.encode(errors="replace")  # h5py passes undecodable bytes on as surrogates
+    if isinstance(value, bytes):
+        return value.decode(errors="replace") if len(value) <= MAX_TEXT else f"<{len(value)} characters>"
+    if isinstance(value, Mapping):
+        items = islice(value.items(), MAX_VALUES)
+        return {_plain(str(key)[:256], depth): _plain(item, depth + 1) for key, item in items}
+    if isinstance(value, list | tuple):
+        count = _count(value)
+        return [_plain(item, depth + 1) for item in value] if count <= MAX_VALUES else f"<{count} values>"
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if value is None or isinstance(value, int) else f"<{type(value).__name__}>"
+
+
+def _count(values: list[Any] | tuple[Any, ...]) -> int:
+    return sum(_count(item) if isinstance(item, list | tuple) else 1 for item in values)

@@ -1,0 +1,57 @@
+"""The options that a user can give to readers, whether on the command line, in a query or in the SDK."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class BaseOptions(BaseModel):
+    """The reader options as formats see them.
+
+    Callers use the subclass `ReaderOptions`, which also checks `format` against the registry. That check
+    cannot be here, because the registry imports every format and every format imports this module.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: str | None = None
+    discrete_action: bool | None = Field(
+        default=None, description="Whether actions are discrete, overriding the file and its dtype."
+    )
+    action_size: int | None = Field(
+        default=None,
+        ge=1,
+        le=2**31,
+        description="The number of discrete actions, for data in which the highest is never taken.",
+    )
+    episode_ends: Literal["flags", "timeouts"] | None = Field(
+        default=None,
+        description="`flags` ends episodes at terminals and timeouts. `timeouts` is for AntMaze, whose "
+        "terminals come in runs inside an episode and then stay on their steps.",
+    )
+    max_episode_steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=2**53,
+        description="A time limit for files with no timeouts, counted from each episode's start.",
+    )
+    stored_reward_timing: Literal["action", "arrival"] | None = Field(
+        default=None,
+        description="Whether the file keeps a reward on the row of its `action`, or one row late, with "
+        "the `arrival` of the next observation.",
+    )
+    kind: Literal["single", "turn_based", "simultaneous"] | None = Field(
+        default=None, description="PantheonRL: the kind of recording."
+    )
+    observation_size: int | None = Field(
+        default=None, ge=1, le=2**31, description="PantheonRL: the number of columns in one observation."
+    )
+    agent: Literal["ego", "partner"] | None = Field(
+        default=None, description="PantheonRL: the player whose moves become steps; `ego` by default."
+    )
+    image_size: int | None = Field(
+        default=None,
+        ge=1,
+        le=4096,
+        description="Resize image observations to this height and width. MINERVA's default is 84.",
+    )

@@ -1,0 +1,60 @@
+"""D4RL's rules for flat arrays, which files and the SDK's arrays both follow."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from replayserve.errors import InvalidRequest
+
+from ...model import Warnings
+from .._containers.names import branch
+from .._containers.rows import Rows
+from .base_options import BaseOptions
+from .checks import check_successors, common_length, load_flags, require, unused_option, warn_at
+from .structure import FILE_ROWS, Layout, Run, chosen_alignment
+
+KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
+OPTIONS = ("episode_ends", "max_episode_steps", "stored_reward_timing")
+
+
+def flat_layout(
+    arrays: Mapping[str, Rows], extras: dict[str, Rows], options: BaseOptions, rows_count: str = FILE_ROWS
+) -> Layout:
+    require(arrays, "actions", "terminals", nested="observations")
+    observations, successors = branch(arrays, "observations"), branch(arrays, "next_observations")
+    columns = observations | {name: arrays[name] for name in ("actions", "rewards") if name in arrays}
+    length = common_length(
+        columns
+        | {name: arrays[name] for name in ("terminals", "timeouts") if name in arrays}
+        | branch(arrays, "next_observations", "next_observations")
+    )
+    check_successors(observations, successors, "next_observations")
+
+    warnings = Warnings()
+    has_timeouts = "timeouts" in arrays
+    terminals = load_flags("terminals", arrays["terminals"])
+    timeouts = load_flags("timeouts", arrays["timeouts"]) if has_timeouts else np.zeros(length, bool)
+    if has_timeouts and options.max_episode_steps is not None:
+        unused_option(warnings, "max_episode_steps", "the data has timeouts of its own")
+    by_timeouts = options.episode_ends == "timeouts"
+    if by_timeouts and not has_timeouts and options.max_episode_steps is None:
+        raise InvalidRequest('has no timeouts for episode_ends="timeouts"; also set max_episode_steps')
+    if not by_timeouts:
+        remedy = 'episode_ends="timeouts"' + ("" if has_timeouts else " and max_episode_steps")
+        message = (
+            "Terminal flags come in runs, which makes episodes of one step. "
+            f"If the episode goes on through them, as in AntMaze, set {remedy}."
+        )
+        repeats = np.flatnonzero(terminals[1:] & terminals[:-1] & ~timeouts[:-1]) + 1
+        warn_at(warnings, "terminal_runs", message, repeats, rows_count)
+
+    ends = timeouts if by_timeouts else terminals | timeouts
+    return Layout(
+        [Run(columns, extras, terminals, ends, timeouts, successors, has_final=bool(successors))],
+        chosen_alignment(options),
+        warnings,
+        rows_count,
+        split_at_jumps=True,
+        time_limit=None if has_timeouts else options.max_episode_steps,
+        keep_inner_terminals=by_timeouts,
+    )

@@ -1,0 +1,237 @@
+"""Reads runs of rows in pieces, finds where their episodes end, and notes what looks wrong."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from replayserve.errors import BadFile
+
+from ...model import END, Array, Column, Piece, is_observation, rows_per_piece
+from ...schema import differing_rows, successor_flaw
+from .checks import warn_at
+from .structure import Alignment, Layout, Run
+
+_WARNINGS = {
+    "non_finite": "Some rows have values that are NaN or infinite.",
+    "unflagged_jumps": "The next observation differs from the following row's observation although no flag "
+    "is set, so the episode was ended there, as truncated.",
+    "inner_terminals": "Terminal flags that are not on an episode's last step were cleared.",
+    "terminal_at_limit": "Episodes that reach max_episode_steps have a terminal flag there, which was kept. "
+    "If the flag only marks the time limit, clear it in the file.",
+    "one_row_episodes": "Episodes of one row have an observation but no step, and were dropped.",
+    "unfinished_episodes": "Some episodes stop with neither a terminal nor a timeout. They were kept.",
+    "no_transition": "Last steps with no final observation and no terminal flag give no transition.",
+}
+
+
+def cut_pieces(layout: Layout, columns: dict[str, Column]) -> Iterator[Piece]:
+    size = rows_per_piece(columns.values())
+    pieces = _row_pieces(layout, columns, size)
+    if layout.alignment.final_row:
+        pieces = last_row_as_final(pieces, layout.alignment)
+    empty = True
+    for piece in merge_small(pieces, size):
+        empty = False
+        yield piece
+    if empty:
+        raise BadFile("has no steps: each episode is a single row, which is only a final observation")
+
+
+def _row_pieces(layout: Layout, columns: dict[str, Column], size: int) -> Iterator[Piece]:
+    """Pieces in which every row counts as a step."""
+    first_row = 0
+    for run in layout.runs:
+        cutter = _Cutter(run, layout, columns, first_row)
+        for start in range(0, run.length, size):
+            yield cutter.piece(start, min(start + size, run.length))
+        first_row += run.length
+
+
+class _Cutter:
+    """Walks one run, in order. Row numbers in its methods count from the start of the current piece."""
+
+    def __init__(self, run: Run, layout: Layout, columns: dict[str, Column], first_row: int) -> None:
+        self.run, self.layout, self.columns, self.first_row = run, layout, columns, first_row
+        self.readers = {name: run.columns[name].open() for name in columns if name != "terminals"}
+        self.successors = {name: rows.open() for name, rows in run.successors.items() if name in self.readers}
+        self.start = 0
+        self.open_rows = 0  # how many rows earlier pieces hold of the current episode
+
+    def piece(self, start: int, stop: int) -> Piece:
+        run, self.start = self.run, start
+        block = {name: self._cast(name, read(start, stop)) for name, read in self.readers.items()}
+        ends, truncated = run.ends[start:stop].copy(), run.truncated[start:stop].copy()
+        terminals = run.terminals[start:stop].copy()
+        following: dict[str, Array] = {}
+        if self.layout.split_at_jumps and self.successors:
+            following = {name: read(start, stop) for name, read in self.successors.items()}
+            jumps = self._jumps(block, following, ends, stop)
+            ends[jumps] = truncated[jumps] = True
+        ends[-1] |= stop == run.length
+        if self.layout.time_limit is not None:
+            limits = self._limits(ends, self.layout.time_limit + self.layout.alignment.final_row)
+            self._warn("terminal_at_limit", limits[terminals[limits]])
+            ends[limits] = truncated[limits] = True
+        if not self.layout.keep_inner_terminals:
+            self._warn("inner_terminals", np.flatnonzero(terminals & ~ends))
+            terminals &= ends
+        block["terminals"] = terminals
+
+        last = np.flatnonzero(ends)
+        piece = Piece(
+            {name: block[name] for name in self.columns},
+            self._records(last, truncated),
+            self._finals(last, following),
+        )
+        self._inspect(piece, last)
+        self.open_rows = len(ends) - 1 - int(last[-1]) if len(last) else self.open_rows + len(ends)
+        return piece
+
+    def _cast(self, name: str, rows: Array) -> Array:
+        return np.ascontiguousarray(rows, self.columns[name].dtype)
+
+    def _cast_final(self, name: str, rows: Array) -> Array:
+        if is_observation(name) and (flaw := successor_flaw(rows, self.columns[name].dtype)):
+            raise BadFile(f"cannot be used: what follows {name!r} {flaw}")
+        return self._cast(name, rows)
+
+    def _jumps(self, block: dict[str, Array], following: dict[str, Array], ends: Array, stop: int) -> Array:
+        jumped = np.zeros(len(ends), bool)
+        for name, successors in following.items():
+            jumped[differing_rows(successors[:-1], block[name][1:], ends[:-1])] = True
+            if stop < self.run.length:
+                ahead = self.readers[name](stop, stop + 1)
+                jumped[-1] |= len(differing_rows(successors[-1:], ahead, ends[-1:])) > 0
+        jumps = np.flatnonzero(jumped)
+        self._warn("unflagged_jumps", jumps)
+        return jumps
+
+    def _limits(self, ends: Array, limit: int) -> Array:
+        """The rows on which an episode reaches `limit` rows, counting anew after each of them."""
+        rows = np.arange(len(ends))
+        starts = np.full(len(ends), -self.open_rows)
+        starts[1:][ends[:-1]] = rows[1:][ends[:-1]]
+        return np.flatnonzero((rows - np.maximum.accumulate(starts) + 1) % limit == 0)
+
+    def _records(self, last: Array, truncated: Array) -> Array:
+        run, rows = self.run, self.start + last
+        records = np.zeros(len(last), END)
+        records["stop"], records["truncated"] = last + 1, truncated[last]
+        for name, flags in (("has_final", run.has_final), ("has_last_action", run.has_last_action)):
+            records[name] = flags[rows] if isinstance(flags, np.ndarray) else flags
+        if run.first_rewards is not None and len(last):
+            records["first_reward"] = run.first_rewards.open()(rows[0], rows[-1] + 1)[last - last[0]]
+        return records
+
+    def _finals(self, last: Array, following: dict[str, Array]) -> dict[str, Array]:
+        if following or not len(last):
+            return {name: self._cast_final(name, rows[last]) for name, rows in following.items()}
+        start, stop = self.start + int(last[0]), self.start + int(last[-1]) + 1
+        return {
+            name: self._cast_final(name, read(start, stop)[last - last[0]])
+            for name, read in self.successors.items()
+        }
+
+    def _inspect(self, piece: Piece, last: Array) -> None:
+        odd = np.zeros(len(piece.columns["terminals"]), bool)
+        for rows in piece.columns.values():
+            odd[_non_finite_rows(rows)] = True
+        for rows in piece.finals.values():
+            odd[last[_non_finite_rows(rows)]] = True
+        self._warn("non_finite", np.flatnonzero(odd))
+
+        unterminated = ~piece.columns["terminals"][last]
+        if self.layout.alignment.final_row:
+            stepless = np.diff(last, prepend=-1 - self.open_rows) == 1
+            self._warn("one_row_episodes", last[stepless])
+            unterminated &= ~stepless
+        else:
+            self._warn("no_transition", last[unterminated & ~piece.ends["has_final"]])
+        self._warn("unfinished_episodes", last[unterminated & ~piece.ends["truncated"]])
+
+    def _warn(self, code: str, rows: Array) -> None:
+        if len(rows):
+            numbers = self.run.row_numbers
+            rows = self.first_row + self.start + rows if numbers is None else numbers[self.start + rows]
+            warn_at(self.layout.warnings, code, _WARNINGS[code], rows, self.layout.rows_count)
+
+
+def _non_finite_rows(rows: Array) -> Array:
+    if rows.dtype.kind != "f" or (finite := np.isfinite(rows)).all():
+        return np.empty(0, np.intp)
+    return np.flatnonzero(~finite.reshape(len(rows), -1).all(axis=1))
+
+
+def last_row_as_final(pieces: Iterable[Piece], alignment: Alignment) -> Iterator[Piece]:
+    """Turn episodes of T + 1 rows into T steps and a final row. Episodes of one row vanish."""
+    late = alignment.late | {"terminals"}
+    waiting: dict[str, Array] = {}  # a step whose next row is in the next piece
+    open_first_reward = 0.0
+    for piece in pieces:
+        held = 1 if waiting else 0
+        rows = {
+            name: np.concatenate([waiting[name], piece.columns[name]]) for name in waiting
+        } or piece.columns
+        count = len(rows["rewards"])
+        last = piece.ends["stop"] - 1 + held
+        firsts = np.concatenate([[0], last + 1])  # the last entry is of the episode that is still open
+        first_rewards = rows["rewards"][np.minimum(firsts, count - 1)].astype(np.float64)
+        if held:
+            first_rewards[0] = open_first_reward
+        open_first_reward = first_rewards[-1]
+        waiting = {name: block[-1:].copy() for name, block in rows.items()} if firsts[-1] < count else {}
+
+        is_step = np.ones(count, bool)
+        is_step[last] = is_step[-1] = False
+        steps = np.flatnonzero(is_step)
+        if not len(steps):
+            continue
+        kept = last > firsts[:-1]
+        ends = piece.ends[kept]
+        ends["stop"] = np.searchsorted(steps, last[kept])
+        ends["first_reward"] = first_rewards[:-1][kept] if "rewards" in late else 0
+        ends["has_final"], ends["has_last_action"] = True, alignment.has_last_action
+        yield Piece(
+            {name: block[steps + (name in late)] for name, block in rows.items()},
+            ends,
+            {name: block[last[kept]] for name, block in rows.items() if name not in late},
+        )
+
+
+def merge_small(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
+    """Join pieces up to `size` steps, so that a file of many short episodes costs the store few writes."""
+    group: list[Piece] = []
+    steps = 0
+    for piece in pieces:
+        # A piece in waiting costs a few KB however few its steps, hence the limit on their number.
+        if group and (steps + _steps(piece) > size or len(group) == 1024):
+            yield _joined(group)
+            group, steps = [], 0
+        group.append(piece)
+        steps += _steps(piece)
+    if group:
+        yield _joined(group)
+
+
+def _steps(piece: Piece) -> int:
+    return len(piece.columns["rewards"])
+
+
+def _joined(group: list[Piece]) -> Piece:
+    if len(group) == 1:
+        return group[0]
+    columns = {name: np.concatenate([piece.columns[name] for piece in group]) for name in group[0].columns}
+    ends = np.concatenate([piece.ends for piece in group])
+    starts = np.cumsum([0, *map(_steps, group[:-1])])
+    ends["stop"] += np.repeat(starts, [len(piece.ends) for piece in group])
+    finals = {
+        name: np.concatenate(
+            [
+                piece.finals.get(name, np.zeros((len(piece.ends), *rows.shape[1:]), rows.dtype))
+                for piece in group
+            ]
+        )
+        for name, rows in columns.items()
+        if any(name in piece.finals for piece in group)
+    }
+    return Piece(columns, ends, finals)

@@ -1,0 +1,75 @@
+"""What DrQ and V-D4RL share: a row per dm_env time step, often in a folder with a file per episode.
+
+A row holds an observation with the action, reward and discount that led to it, so an episode's first
+row is a placeholder but for its observation.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from replayserve.errors import BadFile
+
+from ...model import Array, Warnings
+from .._containers.folders import entries
+from .._containers.input import Input
+from .._containers.names import natural_order
+from .._containers.rows import Rows
+from .checks import one_per_row
+from .structure import EPISODE_ROWS, FILE_ROWS, Alignment, Layout, Run
+
+_ALIGNMENT = Alignment(
+    "actions and rewards are one row late; an episode's last row is its final observation",
+    final_row=True,
+    late=frozenset({"actions", "rewards", "discount"}),
+)
+
+
+def recognises(file: Input, is_member: Callable[[Input], bool]) -> bool:
+    """Whether `file` passes `is_member`, or is a folder of nothing but such files."""
+    if file.container != "folder":
+        return is_member(file)
+    paths = entries(file.path)
+    if not paths or any(path.is_dir() or path.suffix != paths[0].suffix for path in paths):
+        return False
+    # The ends of the listing stand for the rest, which are checked as they are read.
+    for path in (paths[0], paths[-1]):
+        with Input(path, file.scratch, file.max_bytes) as member:
+            if member.container not in ("npz", "hdf5") or not is_member(member):
+                return False
+            if member.container == "hdf5" and len(paths) == 1:  # A lone shard is a dataset by itself.
+                return False
+    return True
+
+
+def read_layout(file: Input, read_run: Callable[[Input], Run]) -> Layout:
+    if file.container != "folder":
+        return Layout([read_run(file)], _ALIGNMENT, Warnings(), FILE_ROWS)
+    runs = []
+    for path in sorted(entries(file.path), key=_episode_order):
+        try:
+            member = file.at(path)
+            if member.container not in ("npz", "hdf5"):
+                raise BadFile("is not an .npz or HDF5 file")
+            runs.append(read_run(member))
+        except BadFile as problem:
+            raise BadFile(f"has the file {path.name!r}, which {problem}") from problem
+    return Layout(runs, _ALIGNMENT, Warnings(), EPISODE_ROWS)
+
+
+def _episode_order(path: Path) -> tuple[int, list[tuple[int, str]]]:
+    numbered = re.search(r"_([0-9]+)_[0-9]+\.npz$", path.name)  # <prefix>_<index>_<length>.npz
+    return int(numbered[1]) if numbered else 0, natural_order(path.name)
+
+
+def zero_discounts(arrays: dict[str, Rows], length: int) -> Array:
+    """dm_env's sign of termination."""
+    if "discount" not in arrays or not length:
+        return np.zeros(length, bool)
+    return one_per_row("discount", arrays["discount"]).load() == 0
+
+
+def main_columns(arrays: dict[str, Rows], observations: dict[str, Rows]) -> dict[str, Rows]:
+    return observations | {f"{key}s": arrays[key] for key in ("action", "reward") if key in arrays}

@@ -1,0 +1,18 @@
+"""What the exporters of all formats share: `episodes` reads the data, and `losses` says what would be lost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...model import StoredEpisodes
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """How to write a format. A format that can be written defines one under the name `EXPORTER`."""
+
+    suffix: str  # It includes the dot, and is empty if a dataset is a folder.
+    # Returns a phrase for each thing in the given data that the format cannot hold.
+    losses: Callable[[StoredEpisodes], list[str]]
+    # Writes as much as the format holds, and returns the top-level paths that it made.
+    write: Callable[[StoredEpisodes, Path], list[Path]]

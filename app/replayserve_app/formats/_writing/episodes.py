@@ -1,0 +1,73 @@
+"""Ways of walking stored episodes that the writers share. All of them hold one piece at a time."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from replayserve.errors import InvalidRequest
+
+from ...model import Array, StoredEpisodes, is_observation, rows_per_piece, step_ranges
+from ...stopping import check_wanted
+
+
+def observation_names(source: StoredEpisodes) -> list[str]:
+    return [name for name in source.header.columns if is_observation(name)]
+
+
+def extra_names(source: StoredEpisodes) -> list[str]:
+    main = ("actions", "rewards", "terminals")
+    return [name for name in source.header.columns if not is_observation(name) and name not in main]
+
+
+def walk(source: StoredEpisodes, lengths: Array) -> Iterator[tuple[slice, Array, Array]]:
+    """The first `lengths[i]` rows of each episode i, as (place in a flat file, episodes, steps)."""
+    start = 0
+    for episodes, steps in step_ranges(lengths, rows_per_piece(source.header.columns.values())):
+        yield slice(start, start + len(steps)), episodes, steps
+        start += len(steps)
+
+
+def by_episode(episodes: Array, steps: Array) -> Iterator[tuple[int, slice, slice]]:
+    """Splits what `walk` gave into (episode, place in the piece, place in the episode)."""
+    bounds = [0, *(np.flatnonzero(np.diff(episodes)) + 1).tolist(), len(episodes)]
+    for start, stop in pairwise(bounds):
+        check_wanted()
+        yield int(episodes[start]), slice(start, stop), slice(int(steps[start]), int(steps[stop - 1]) + 1)
+
+
+def values_of(source: StoredEpisodes, name: str, lengths: Array | None = None) -> Iterator[Array]:
+    """All steps of a column, or the first `lengths[i]` rows of each episode i."""
+    lengths = source.episodes["length"] if lengths is None else lengths
+    for episodes, steps in step_ranges(lengths, rows_per_piece([source.header.columns[name]])):
+        yield source.read(name, episodes, steps)
+
+
+def has_final_values(source: StoredEpisodes, name: str) -> bool:
+    """Whether any final row of the column is other than zeros."""
+    lengths, size = source.episodes["length"], rows_per_piece([source.header.columns[name]])
+    groups = (np.arange(start, min(start + size, len(lengths))) for start in range(0, len(lengths), size))
+    return any(source.read(name, episodes, lengths[episodes]).any() for episodes in groups)
+
+
+def rows_with_final(source: StoredEpisodes) -> Array:
+    """Rows per episode for a format that always stores a final observation.
+
+    Where that is unknown, a terminated episode gets zeros, which no trainer looks at. Any other gives up
+    its last step, whose observation then serves as the final one; with no step left it has no rows.
+    """
+    records = source.episodes
+    rows = records["length"] + (records["has_final"] | records["terminated"])
+    if rows.max() < 2:
+        raise InvalidRequest("This format needs the observation after a step, and no step here has one.")
+    return np.where(rows > 1, rows, 0)
+
+
+def late_rewards(source: StoredEpisodes, episodes: Array, steps: Array) -> Array:
+    """The reward that arrived with each row's observation."""
+    rewards = source.read("rewards", episodes, np.maximum(steps - 1, 0))
+    return np.where(steps > 0, rewards, source.episodes["first_reward"][episodes]).astype(rewards.dtype)
+
+
+def as_vectors(source: StoredEpisodes, names: list[str], episodes: Array, steps: Array) -> list[Array]:
+    return [source.read(name, episodes, steps).reshape(len(steps), -1) for name in names]

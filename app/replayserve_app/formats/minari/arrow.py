@@ -1,0 +1,127 @@
+"""Minari's Arrow and Parquet storage: a folder per episode, holding a table of T + 1 rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from replayserve.errors import BadFile
+
+from ...model import Array
+from .._containers.names import is_under, natural_order
+from .._containers.rows import Rows
+from .spaces import Spaces
+
+_BATCH_BYTES = 1 << 20
+
+
+def read_episodes(folder: Path, spaces: Spaces, step_keys: tuple[str, ...]) -> dict[str, dict[str, Rows]]:
+    """Each episode's arrays as HDF5 storage has them: those under `step_keys` lose their row of padding."""
+    episodes = {}
+    for directory in folder.iterdir():
+        if not (directory.is_dir() and directory.name.isdecimal()):
+            continue
+        where = f"episode {directory.name}"
+        parts = sorted(directory.glob("part-*"), key=lambda path: natural_order(path.name))
+        if not parts:
+            raise BadFile(f"has no part-0.arrow or part-0.parquet for {where}")
+        try:
+            arrays = _Table(parts).arrays(spaces)
+        except (pa.ArrowException, OSError) as error:
+            raise BadFile(f"has a table for {where} that is cut off or damaged ({error})") from error
+        episodes[where] = {
+            name: rows.between(0, max(0, rows.length - 1))
+            if any(is_under(name, key) for key in step_keys)
+            else rows
+            for name, rows in arrays.items()
+        }
+    if not episodes:
+        raise BadFile("has Minari's metadata.json, but neither main_data.hdf5 nor episode folders beside it")
+    return episodes
+
+
+@dataclass(frozen=True)
+class _Table:
+    parts: list[Path]
+
+    def arrays(self, spaces: Spaces) -> dict[str, Rows]:
+        outlines = [_outline(part) for part in self.parts]
+        schema, length = outlines[0][0], sum(rows for _, rows in outlines)
+        return {
+            "/".join(path): self._rows(path, field, length, spaces.shapes.get("/".join(path)))
+            for top in schema
+            for path, field in _leaves((top.name,), top)
+        }
+
+    def _rows(
+        self, path: tuple[str, ...], field: pa.Field, length: int, shape: tuple[int, ...] | None
+    ) -> Rows:
+        values, stored = field.type, []
+        while pa.types.is_fixed_size_list(values):
+            stored.append(values.list_size)
+            values = values.value_type
+        if not (pa.types.is_integer(values) or pa.types.is_floating(values) or pa.types.is_boolean(values)):
+            shape, dtype = tuple(stored), np.dtype(object)  # JPEG files, text, or ragged lists
+        else:
+            dtype = pa.array([], values).to_numpy(zero_copy_only=False).dtype
+            if b"shape" in (field.metadata or {}):  # Infos have no space, and carry their shape here.
+                shape = tuple(int(size) for size in field.metadata[b"shape"].split(b",") if size)
+            if shape is None or prod(shape) != prod(stored):
+                shape = tuple(stored)
+        row_shape = shape
+        batch_rows = 64 if dtype.hasobject else max(1, _BATCH_BYTES // max(1, prod(shape) * dtype.itemsize))
+
+        def blocks(start: int) -> Iterator[Array]:
+            for part in self.parts:
+                for column in _batches(part, path, batch_rows):
+                    if start < len(column):
+                        yield _to_numpy(column[start:], "/".join(path)).reshape(-1, *row_shape)
+                    start = max(0, start - len(column))
+
+        return Rows.streamed((length, *shape), dtype, blocks)
+
+
+def _leaves(path: tuple[str, ...], field: pa.Field) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
+    if not pa.types.is_struct(field.type):
+        yield path, field
+        return
+    for member in field.type:
+        yield from _leaves((*path, member.name), member)
+
+
+def _outline(part: Path) -> tuple[pa.Schema, int]:
+    with pa.memory_map(str(part)) as source:
+        if part.suffix == ".parquet":
+            file = parquet.ParquetFile(source)
+            return file.schema_arrow, file.metadata.num_rows
+        file = pa.ipc.open_file(source)
+        return file.schema, sum(file.get_batch(i).num_rows for i in range(file.num_record_batches))
+
+
+def _batches(part: Path, path: tuple[str, ...], batch_rows: int) -> Iterator[pa.Array]:
+    with pa.memory_map(str(part)) as source:
+        if part.suffix == ".parquet":
+            file = parquet.ParquetFile(source, buffer_size=_BATCH_BYTES, pre_buffer=False)
+            batches = file.iter_batches(batch_rows, columns=[".".join(path)], use_threads=False)
+        else:
+            file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+            batches = (file.get_batch(i) for i in range(file.num_record_batches))
+        for batch in batches:
+            column = batch.column(path[0])
+            column.validate(full=True)  # Arrow follows a mapped file's offsets without checking them.
+            for name in path[1:]:
+                column = column.field(name)
+            for start in range(0, len(column), batch_rows):
+                yield column[start : start + batch_rows]
+
+
+def _to_numpy(column: pa.Array, name: str) -> Array:
+    while not column.null_count and pa.types.is_fixed_size_list(column.type):
+        column = column.flatten()
+    if column.null_count and (pa.types.is_primitive(column.type) or pa.types.is_fixed_size_list(column.type)):
+        raise BadFile(f"has missing values in {name!r}")
+    return column.to_numpy(zero_copy_only=False)

@@ -1,0 +1,162 @@
+"""Minari: a folder with `data/metadata.json` and its episodes in HDF5, Arrow or Parquet.
+
+The metadata is only read. Nothing named in its `env_spec` is ever imported.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replayserve.errors import BadFile
+
+from ...model import Array, Column, Warnings
+from .._containers.images import decode, frame_by_frame
+from .._containers.input import Input
+from .._containers.names import branch, by_group, is_under, natural_order, without
+from .._containers.rows import Rows, end_to_end, side_by_side
+from .._reading.base_options import BaseOptions
+from .._reading.checks import common_length, load_flags, require
+from .._reading.structure import Alignment, Format, Layout, Run
+from .spaces import Spaces
+
+_ALIGNMENT = Alignment("each reward is on the row of its action; one more observation than steps", True)
+_ROWS_COUNT = "observations of all the episodes laid end to end, from 0"
+_MAIN_FILE, _METADATA = "main_data.hdf5", "metadata.json"
+_STEP_KEYS = ("actions", "rewards", "terminations", "truncations")
+_EPISODE = re.compile(r"episode_[0-9]+")
+_JPEG_START = b"\xff\xd8\xff"
+
+
+def _data_folder(folder: Path) -> Path | None:
+    if (folder / "data" / _METADATA).is_file() or (folder / "data" / _MAIN_FILE).is_file():
+        return folder / "data"
+    # Someone may name or zip the `data` folder itself.
+    has_episodes = (folder / _MAIN_FILE).is_file() or any(folder.glob("0/part-0.*"))
+    return folder if has_episodes and (folder / _METADATA).is_file() else None
+
+
+def _recognises(file: Input) -> bool:
+    if file.container == "folder":
+        return _data_folder(file.path) is not None
+    return any(_EPISODE.fullmatch(name.partition("/")[0]) for name in file.arrays if "/" in name)
+
+
+def _companions(file: Input) -> list[Path]:
+    metadata = file.path.with_name(_METADATA) if file.path.name == _MAIN_FILE and not file.alone else None
+    return [metadata] if metadata and metadata.is_file() else []
+
+
+def _read(file: Input, options: BaseOptions) -> Layout:
+    folder = _data_folder(file.path) if file.container == "folder" else None
+    if file.container == "folder" and folder is None:
+        raise BadFile(f"has neither data/{_METADATA} nor data/{_MAIN_FILE}")
+    metadata = _load_metadata([folder / _METADATA] if folder else _companions(file))
+    if folder and not (folder / _MAIN_FILE).exists():
+        from .arrow import read_episodes  # Here, because pyarrow is slow to import.
+
+        spaces = Spaces(metadata)
+        episodes = read_episodes(folder, spaces, _STEP_KEYS)
+    else:
+        main = file.at(folder / _MAIN_FILE) if folder else file
+        if main.container != "hdf5":
+            raise BadFile(f"has a {_MAIN_FILE} that is not an HDF5 file")
+        metadata = dict(main.hdf5.attrs) | metadata  # Releases before 0.5 keep it in the file.
+        spaces = Spaces(metadata)
+        episodes = {
+            name: {spaces.column_name(key): rows for key, rows in arrays.items()}
+            for name, arrays in by_group(main.arrays).items()
+            if _EPISODE.fullmatch(name)
+        }
+    if isinstance(stated := metadata.get("total_episodes"), int | np.integer) and stated > len(episodes):
+        raise BadFile(f"is incomplete: its metadata counts {stated} episodes, but it has {len(episodes)}")
+
+    warnings = Warnings()
+    runs = [_run(episodes[name], name, spaces, warnings) for name in sorted(episodes, key=natural_order)]
+    return Layout(
+        runs,
+        _ALIGNMENT,
+        warnings,
+        _ROWS_COUNT,
+        discrete_action=True if spaces.action_size else None,
+        action_size=spaces.action_size,
+        tuples=spaces.tuples,
+        attributes=metadata | spaces.parsed,
+    )
+
+
+def _load_metadata(paths: list[Path]) -> dict[str, Any]:
+    for path in filter(Path.is_file, paths):
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise BadFile(f"has a {_METADATA} that is not a JSON object ({error})") from error
+    return {}
+
+
+def _run(stored: dict[str, Rows], where: str, spaces: Spaces, warnings: Warnings) -> Run:
+    arrays = {
+        name: _decoded(rows, spaces.shapes.get(name), f"{where}/{name}") for name, rows in stored.items()
+    }
+    require(arrays, "terminations", "truncations", nested="observations", where=where)
+    require(arrays, nested="actions", where=where)
+    per_step = {name: rows for name, rows in arrays.items() if any(is_under(name, key) for key in _STEP_KEYS)}
+    steps, columns = common_length(per_step, where), branch(arrays, "observations")
+    if (length := common_length(columns, where)) != steps + 1:
+        raise BadFile(f"has columns of unequal length in {where}: {steps} steps but {length} observations")
+
+    columns["actions"] = _padded(_actions(branch(arrays, "actions", "actions"), warnings))
+    if "rewards" in arrays:
+        columns["rewards"] = _padded(arrays["rewards"])
+    extras = without(arrays, "observations", *_STEP_KEYS)
+    extras = {name: _padded(rows) if rows.shape[:1] == (steps,) else rows for name, rows in extras.items()}
+    terminals = np.append(False, load_flags("terminations", arrays["terminations"]))
+    truncated = bool(load_flags("truncations", arrays["truncations"])[-1:].any())
+    return Run.episode(columns, extras, terminals, truncated)
+
+
+def _padded(rows: Rows) -> Rows:
+    """With a final row of zeros."""
+    return end_to_end([rows, Rows.zeros(1, rows.column)]) if rows.is_numeric else rows
+
+
+def _actions(members: dict[str, Rows], warnings: Warnings) -> Rows:
+    if "actions" in members:
+        return members["actions"]
+    names = sorted(members, key=natural_order)
+    if text := [name for name in names if not members[name].is_numeric]:
+        raise BadFile(f"has actions that are not numeric: {text[0]!r}")
+    if "actions_joined" not in warnings.entries:
+        warnings.add("actions_joined", f"The nested actions were joined into one vector: {', '.join(names)}.")
+    return side_by_side([members[name] for name in names])
+
+
+def _decoded(rows: Rows, shape: tuple[int, ...] | None, what: str) -> Rows:
+    """Pixels, if `rows` are JPEG files. Not every release notes that, so the data decides."""
+    may_be_files = rows.dtype.hasobject or (rows.dtype == np.uint8 and len(rows.shape) == 2)
+    if not may_be_files or not rows.length or (not rows.dtype.hasobject and rows.column.shape == shape):
+        return rows
+    first = rows.open()(0, 1)[0]
+    if not isinstance(first, bytes | np.ndarray) or not bytes(first).startswith(_JPEG_START):
+        return rows
+    column = Column(np.dtype(np.uint8), shape or decode(bytes(first), f"a frame in {what}").shape)
+
+    def frame(data: Array) -> Array:
+        pixels = decode(bytes(data), f"a frame in {what}")
+        if pixels.squeeze().shape != tuple(length for length in column.shape if length != 1):
+            raise BadFile(f"has a frame of {list(pixels.shape)} in {what}, which should be {column}")
+        return pixels.reshape(column.shape)
+
+    return frame_by_frame(rows, frame, column.shape)
+
+
+FORMAT = Format(
+    "minari",
+    ("folder", "hdf5"),
+    _recognises,
+    _read,
+    implied={"stored_reward_timing": "action"},
+    companions=_companions,
+)
