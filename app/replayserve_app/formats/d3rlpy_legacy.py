@@ -16,14 +16,14 @@ from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, load_scalar, reaches_limit, require, unused_option
-from ._reading.structure import LATE_REWARD, SAME_ROW, Format, Layout, Run, chosen_alignment
+from ._reading.structure import LATE_REWARD, SAME_ROW, FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter, losses
 from ._writing.episodes import as_vectors, late_rewards, observation_names, walk
 
 _COLUMNS = ("observations", "actions", "rewards")
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays, warnings = file.arrays, Warnings()
     require(arrays, *_COLUMNS, "terminals")
     per_step = [name for name in (*_COLUMNS, "terminals", "episode_terminals") if name in arrays]
@@ -43,7 +43,7 @@ def _read(file: Input, options: BaseOptions) -> Layout:
     others = without(arrays, *per_step, "discrete_action")
     extras = {name: rows for name, rows in others.items() if rows.shape}
     declared = arrays.get("discrete_action")
-    return Layout(
+    return FileStructure(
         [Run({name: arrays[name] for name in _COLUMNS}, extras, terminals, ends, ends & ~terminals)],
         alignment,
         warnings,

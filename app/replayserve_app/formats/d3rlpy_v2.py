@@ -17,7 +17,7 @@ from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_scalar, require
-from ._reading.structure import EPISODE_ROWS, Format, Layout, Run, chosen_alignment
+from ._reading.structure import EPISODE_ROWS, FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter, losses
 from ._writing.episodes import by_episode, observation_names, walk
 
@@ -26,7 +26,7 @@ def _recognises(file: Input) -> bool:
     return "columns" in file.arrays and ("num_episodes" in file.arrays or "total_size" in file.arrays)
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays = file.arrays
     stacked = "total_size" in arrays
     counter = "total_size" if stacked else "num_episodes"
@@ -35,7 +35,7 @@ def _read(file: Input, options: BaseOptions) -> Layout:
     count = load_scalar(counter, arrays[counter])
     episodes = _stacked(file, keys, count) if stacked else _numbered(arrays, keys, count)
     runs = [_run(episode, f"episode {i}") for i, episode in enumerate(episodes)]
-    return Layout(
+    return FileStructure(
         runs,
         chosen_alignment(options),
         Warnings(),

@@ -22,12 +22,12 @@ from ._reading import flat
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, one_per_row, require, unused_option
-from ._reading.structure import Format, Layout, Run, chosen_alignment
+from ._reading.structure import FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter
 from ._writing.episodes import extra_names, has_final_values, observation_names, walk
 
-_OURS = "replayserve"
-_RESERVED = (*flat.KEYS, "metadata", _OURS)
+_GROUP = "replayserve"
+_RESERVED = (*flat.KEYS, "metadata", _GROUP)
 _END_FLAGS = ("truncated", "has_final", "has_last_action")
 
 
@@ -46,28 +46,30 @@ def _recognises(file: Input) -> bool:
     return any(name.partition("/")[0] in flat.KEYS for name in file.arrays)
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays = file.arrays
     attributes = dict(file.hdf5.attrs) if file.container == "hdf5" else {}
-    if _OURS in attributes and f"{_OURS}/ends" in arrays:
-        return _read_export(arrays, _Description.model_validate_json(attributes[_OURS]), options)
+    if _GROUP in attributes and f"{_GROUP}/ends" in arrays:
+        return _read_export(arrays, _Description.model_validate_json(attributes[_GROUP]), options)
     # Naming the format is the way to read a file that is meant to have no rewards.
     require(arrays, "actions", *["rewards"] * (options.format is None), "terminals", nested="observations")
     others = without(arrays, *_RESERVED)
-    layout = flat.flat_layout(arrays, {name: rows for name, rows in others.items() if rows.shape}, options)
+    structure = flat.flat_structure(
+        arrays, {name: rows for name, rows in others.items() if rows.shape}, options
+    )
     if "costs" in arrays:
         common_length({name: arrays[name] for name in ("actions", "costs")})
     scalars = {name: rows for name, rows in others.items() if not rows.shape}
     metadata = {
         name.removeprefix("metadata/"): rows for name, rows in branch(arrays, "metadata", "metadata").items()
     }
-    layout.attributes = attributes | nested(scalars) | nested(metadata)
-    return layout
+    structure.attributes = attributes | nested(scalars) | nested(metadata)
+    return structure
 
 
-def _read_export(arrays: dict[str, Rows], description: _Description, options: BaseOptions) -> Layout:
-    flag_keys = [f"{_OURS}/{name}" for name in ("ends", *_END_FLAGS)]
-    keys = ["terminals", *flag_keys, f"{_OURS}/first_reward"]
+def _read_export(arrays: dict[str, Rows], description: _Description, options: BaseOptions) -> FileStructure:
+    flag_keys = [f"{_GROUP}/{name}" for name in ("ends", *_END_FLAGS)]
+    keys = ["terminals", *flag_keys, f"{_GROUP}/first_reward"]
     keys += [*description.keys.values(), *description.final_keys.values()]
     require(arrays, *keys)
     common_length({key: arrays[key] for key in keys})
@@ -96,9 +98,9 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
         finals,
         has_final,
         has_last_action,
-        one_per_row("first_reward", arrays[f"{_OURS}/first_reward"]),
+        one_per_row("first_reward", arrays[f"{_GROUP}/first_reward"]),
     )
-    return Layout(
+    return FileStructure(
         [run],
         alignment,
         warnings,
@@ -123,13 +125,13 @@ def _describe(source: StoredEpisodes) -> _Description:
     keys = {name: name for name in header.columns if name != "terminals"}
     for name in extra_names(source):
         if name.partition("/")[0] in _RESERVED:
-            keys[name] = f"{_OURS}/extras/{name}"
+            keys[name] = f"{_GROUP}/extras/{name}"
     # Other readers trust every row of next_observations, so it must not hold zeros that they would use.
     complete = records["has_final"].any() and (records["has_final"] | records["terminated"]).all()
     final_keys = {name: f"next_{name}" for name in observation_names(source) if complete}
     for name in keys:
         if name not in final_keys and has_final_values(source, name):
-            final_keys[name] = f"{_OURS}/finals/{name}"
+            final_keys[name] = f"{_GROUP}/finals/{name}"
     return _Description(
         keys=keys,
         final_keys=final_keys,
@@ -148,12 +150,12 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     # An unfinished episode before the last gets a timeout too, or other readers would run on past it.
     timeouts = records["truncated"] | ~records["terminated"]
     timeouts[-1] = records["truncated"][-1]
-    at_ends = {"timeouts": timeouts, f"{_OURS}/ends": np.ones(len(records), bool)}
-    at_ends |= {f"{_OURS}/{name}": records[name] for name in (*_END_FLAGS, "first_reward")}
+    at_ends = {"timeouts": timeouts, f"{_GROUP}/ends": np.ones(len(records), bool)}
+    at_ends |= {f"{_GROUP}/{name}": records[name] for name in (*_END_FLAGS, "first_reward")}
 
     with h5py.File(path, "w") as file:
-        file.attrs[f"{_OURS}_format"] = "d4rl"
-        file.attrs[_OURS] = json.dumps(description.model_dump())
+        file.attrs[f"{_GROUP}_format"] = "d4rl"
+        file.attrs[_GROUP] = json.dumps(description.model_dump())
 
         def create(key: str, column: Column, sparse: bool) -> None:
             chunk = (min(total, max(1, (1 << 18) // column.row_bytes)), *column.shape)
@@ -164,7 +166,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
         for name, key in keys.items():
             create(key, columns[name], sparse=False)
         for name, key in description.final_keys.items():
-            create(key, columns[name], sparse=key.startswith(_OURS))
+            create(key, columns[name], sparse=key.startswith(_GROUP))
         for key, values in at_ends.items():
             create(key, Column.of(values), sparse=True)
 

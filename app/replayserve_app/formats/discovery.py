@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ._containers.folders import entries, is_litter
+from ._containers.folders import entries, is_ignored
 from ._containers.input import Input
 from .registry import FORMATS, recognise
 
@@ -46,7 +46,7 @@ def _files_below(root: Path) -> list[Path]:
     return sorted(
         path
         for path in root.rglob("*")
-        if path.is_file() and not any(map(is_litter, path.relative_to(root).parts))
+        if path.is_file() and not any(map(is_ignored, path.relative_to(root).parts))
     )
 
 

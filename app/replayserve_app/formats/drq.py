@@ -28,6 +28,6 @@ FORMAT = Format(
     "drq",
     ("npz", "folder"),
     lambda file: timesteps.recognises(file, _is_episode),
-    lambda file, options: timesteps.read_layout(file, _run),
+    lambda file, options: timesteps.read_structure(file, _run),
     implied={"stored_reward_timing": "arrival"},
 )

@@ -12,12 +12,12 @@ from .registry import WRITERS
 
 def file_suffix(format: str) -> str:
     """Empty for a format whose datasets are folders."""
-    return _writer(format).suffix
+    return _exporter(format).suffix
 
 
 def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = False) -> list[Path]:
     """Returns the top-level paths written, `path` first. A refusal comes before anything is written."""
-    writer = _writer(format)
+    exporter = _exporter(format)
     if not len(source.episodes):
         raise InvalidRequest("The dataset has no episodes to write.")
     for name in filter(name_flaw, source.header.columns):  # release 0.1.0 let these in through buffers
@@ -25,15 +25,15 @@ def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = Fals
             f"No file can hold the column name {name!r:.100}. Read the episodes, and create a dataset "
             "from them under another column name."
         )
-    if not lossy and (losses := writer.losses(source)):
+    if not lossy and (losses := exporter.losses(source)):
         raise InvalidRequest(
             f"Writing this dataset as {format} would lose: {'; '.join(losses)}. "
             "Set lossy to accept that, or choose d4rl, which keeps everything."
         )
-    return writer.write(source, path)
+    return exporter.write(source, path)
 
 
-def _writer(format: str) -> Exporter:
+def _exporter(format: str) -> Exporter:
     if format not in WRITERS:
         raise InvalidRequest(f"The format {format!r} cannot be written; choose from {', '.join(WRITERS)}.")
     return WRITERS[format]

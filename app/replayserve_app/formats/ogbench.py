@@ -7,7 +7,7 @@ from ._containers.input import Input
 from ._containers.names import without
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require
-from ._reading.structure import Alignment, Format, Layout, Run
+from ._reading.structure import Alignment, FileStructure, Format, Run
 
 _KEYS = ("observations", "actions", "terminals")
 _ALIGNMENT = Alignment(
@@ -21,13 +21,13 @@ def _recognises(file: Input) -> bool:
     return all(key in file.arrays for key in _KEYS) and not any(key in file.arrays for key in others)
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays = file.arrays
     require(arrays, *_KEYS)
     length = common_length({key: arrays[key] for key in _KEYS})
     columns = {key: arrays[key] for key in ("observations", "actions")}
     ends = load_flags("terminals", arrays["terminals"])
-    return Layout(
+    return FileStructure(
         [Run(columns, without(arrays, *_KEYS), np.zeros(length, bool), ends, ends)], _ALIGNMENT, Warnings()
     )
 

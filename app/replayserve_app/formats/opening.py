@@ -83,16 +83,16 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
         if taken := [name for name in extras if is_main(name)]:
             raise InvalidRequest(f"has extras named like the main columns: {listed(taken)}; rename them")
 
-        layout = flat.flat_layout(given, extras, options, "rows of the arrays, from 0")
+        structure = flat.flat_structure(given, extras, options, "rows of the arrays, from 0")
         # A file's unusable extras are skipped with a warning, but a program can be told to fix its own.
-        length = layout.runs[0].length
+        length = structure.runs[0].length
         for name, rows in given.items():
             if flaw := column_flaw(name, rows.dtype, rows.shape, length):
                 raise InvalidRequest(
                     f"has {length} steps, and {name!r:.300} {flaw}: its shape is {list(rows.shape)}"
                 )
-        layout.tuples = list(dict.fromkeys(name.removeprefix(_EXTRAS) for name in tuples))
-        recording = assemble("arrays", layout, options)
+        structure.tuples = list(dict.fromkeys(name.removeprefix(_EXTRAS) for name in tuples))
+        recording = assemble("arrays", structure, options)
     recording.pieces = guarded(recording.pieces, _as_invalid_request)
     return recording
 

@@ -10,10 +10,10 @@ from ._containers.names import branch, by_group, natural_order, without
 from ._containers.rows import Rows
 from ._reading.base_options import BaseOptions
 from ._reading.checks import check_successors, common_length, load_flags, require
-from ._reading.structure import EPISODE_ROWS, Format, Layout, Run, chosen_alignment
+from ._reading.structure import EPISODE_ROWS, FileStructure, Format, Run, chosen_alignment
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     groups = by_group(file.arrays)
     demos = {
         name: demo for name, demo in by_group(groups.get("data", {})).items() if name.startswith("demo_")
@@ -34,7 +34,7 @@ def _read(file: Input, options: BaseOptions) -> Layout:
         split: sorted({numbers[name] for name in rows.load().ravel().tolist() if name in numbers})
         for split, rows in groups.get("mask", {}).items()
     }
-    return Layout(
+    return FileStructure(
         list(runs.values()), alignment, warnings, EPISODE_ROWS, attributes=attributes, splits=splits
     )
 

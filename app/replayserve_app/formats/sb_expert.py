@@ -11,7 +11,7 @@ from ._containers.names import without
 from ._containers.rows import Rows
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require
-from ._reading.structure import Format, Layout, Run, chosen_alignment
+from ._reading.structure import FileStructure, Format, Run, chosen_alignment
 
 _NAMES = {"obs": "observations", "actions": "actions", "rewards": "rewards"}
 
@@ -20,7 +20,7 @@ def _recognises(file: Input) -> bool:
     return "episode_starts" in file.arrays and "obs" in file.arrays
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays = file.arrays
     require(arrays, "obs", "actions", "episode_starts")
     length = common_length({key: arrays[key] for key in (*_NAMES, "episode_starts") if key in arrays})
@@ -34,7 +34,7 @@ def _read(file: Input, options: BaseOptions) -> Layout:
     extras = without(arrays, *_NAMES, "episode_starts", "episode_returns")
     # The file does not say why an episode ended, and a time limit must never pass for a terminal.
     run = Run(columns, extras, np.zeros(length, bool), ends, truncated=ends)
-    return Layout([run], chosen_alignment(options), Warnings())
+    return FileStructure([run], chosen_alignment(options), Warnings())
 
 
 def _names_images(observations: Rows) -> bool:

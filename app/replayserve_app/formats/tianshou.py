@@ -10,7 +10,7 @@ from ._containers.names import branch, by_group, is_under, without
 from ._containers.rows import Rows, end_to_end
 from ._reading.base_options import BaseOptions
 from ._reading.checks import check_successors, common_length, load_flags, one_per_row, require, skip_column
-from ._reading.structure import Format, Layout, Run, chosen_alignment
+from ._reading.structure import FileStructure, Format, Run, chosen_alignment
 
 _MAIN = ("obs", "obs_next", "act", "rew", "done", "terminated", "truncated")
 _TIME_LIMIT = "info/TimeLimit.truncated"
@@ -20,7 +20,7 @@ def _recognises(file: Input) -> bool:
     return "maxsize" in file.hdf5.attrs and any(name.startswith("_meta/") for name in file.arrays)
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     warnings = Warnings()
     arrays = _unpickled_only(file, warnings)
     require(arrays, "act", "done", nested="obs", where="`_meta`")
@@ -42,7 +42,7 @@ def _read(file: Input, options: BaseOptions) -> Layout:
         flags = terminated[order], done[order], truncated[order]
         runs.append(Run(main, others, *flags, following, bool(successors), row_numbers=order))
     settings = ("maxsize", "buffer_num", "stack_num")
-    return Layout(
+    return FileStructure(
         runs,
         chosen_alignment(options),
         warnings,

@@ -64,6 +64,6 @@ FORMAT = Format(
     "vd4rl",
     ("hdf5", "npz", "folder"),
     lambda file: timesteps.recognises(file, _is_member),
-    lambda file, options: timesteps.read_layout(file, _run),
+    lambda file, options: timesteps.read_structure(file, _run),
     implied={"stored_reward_timing": "arrival"},
 )

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from replayserve.errors import BadFile
 
-from .folders import is_litter
+from .folders import is_ignored
 from .input import Input
 
 # What a file costs on disk beyond its bytes, so that a flood of empty members meets the size limit too.
@@ -32,7 +32,7 @@ def checked_members(file: Input, archive: zipfile.ZipFile) -> dict[PurePosixPath
             raise BadFile(f"has a symbolic link at {member.filename!r}, which could reach other files")
         if member.flag_bits & 1:
             raise BadFile("is an encrypted zip; pack it without a password")
-        if path.parts and not member.filename.endswith(("/", "\\")) and not any(map(is_litter, path.parts)):
+        if path.parts and not member.filename.endswith(("/", "\\")) and not any(map(is_ignored, path.parts)):
             members[path] = member
     file.check_size(sum(member.file_size + _MEMBER_OVERHEAD for member in members.values()))
     return members

@@ -22,14 +22,14 @@ _MAY_GROUP_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvFile:
     path: Path
     delimiter: str
     header_row: int  # Rows are counted from 1, as editors show them.
     names: list[str]  # as written; empty for an unnamed column
 
     @classmethod
-    def find(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "Table | None":
+    def find(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "CsvFile | None":
         with _open(path) as text:
             for row, line in enumerate(islice(_lines(text), _MAX_TITLE_ROWS), 1):
                 for delimiter in filter(line.__contains__, _DELIMITERS):
@@ -84,9 +84,9 @@ def _reader(lines: Iterator[str] | list[str], delimiter: str) -> Iterator[list[s
 class NumberParser:
     """Reads decimal points and decimal commas, and notices where one might group thousands instead."""
 
-    def __init__(self, table: Table) -> None:
-        self._names = table.names
-        self._usual_mark = "," if table.delimiter == ";" else "."
+    def __init__(self, csv_file: CsvFile) -> None:
+        self._names = csv_file.names
+        self._usual_mark = "," if csv_file.delimiter == ";" else "."
         self._decimal_marks: set[str] = set()  # seen in a cell that leaves no doubt, such as 0,5
         self._doubts: dict[str, str] = {}  # by mark, the first cell like 1,234
 

@@ -12,7 +12,7 @@ _NOT_DATA_SUFFIXES = IMAGE_SUFFIXES | {
 _NOT_DATA_NAMES = {"readme", "license", "licence", "copying", "notice", "makefile", "dockerfile"}
 
 
-def is_litter(name: str) -> bool:
+def is_ignored(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "lost+found")
 
 
@@ -22,7 +22,7 @@ def entries(folder: Path) -> list[Path]:
         (
             path
             for path in folder.iterdir()
-            if not is_litter(path.name) and (path.is_dir() or _may_be_data(path))
+            if not is_ignored(path.name) and (path.is_dir() or _may_be_data(path))
         ),
         key=lambda path: natural_order(path.name),
     )

@@ -79,4 +79,4 @@ def _rows(
             yield read(start, stop)
             start = stop
 
-    return Rows.streamed(shape, dtype, slabs)
+    return Rows.sequential(shape, dtype, slabs)

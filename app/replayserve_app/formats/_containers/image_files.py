@@ -20,63 +20,67 @@ _MAX_FILE_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
-class Home:
+class ImageLocation:
     """Where a dataset's images are: a folder or a zip, and the folder within that."""
 
     path: Path
     prefix: PurePosixPath
 
 
-def find_home(file: Input, first_name: str) -> Home:
+def locate_images(file: Input, first_name: str) -> ImageLocation:
     """A zip or folder named after the file, else its own folder, else the one neighbour with the image."""
     name = inner_path(first_name)
     neighbours = [] if file.alone else entries(file.path.parent)
     namesakes = [path for path in neighbours if path.stem == file.path.stem or path.name == file.path.stem]
     for path in namesakes + ([] if file.alone else [file.path.parent]):
-        if home := _home_in(path, name):
-            return home
+        if location := _location_in(path, name):
+            return location
     # Exports all number their images alike, so a neighbour named after another listing is not this one's.
     taken = {path.stem for path in neighbours if path.is_file() and path.suffix == file.path.suffix}
-    homes = [home for path in neighbours if path.stem not in taken and (home := _home_in(path, name))]
-    if len(homes) > 1:
-        places = listed(home.path.name for home in homes)
+    locations = [
+        location for path in neighbours if path.stem not in taken and (location := _location_in(path, name))
+    ]
+    if len(locations) > 1:
+        places = listed(location.path.name for location in locations)
         raise BadFile(
             f"names the image {first_name!r}, which is in {places}; name the right one after the file"
         )
-    if not homes:
+    if not locations:
         remedy = "zip it together with its images" if file.alone else f"put {file.path.stem}.zip beside it"
         raise BadFile(f"names the image {first_name[:200]!r}, which was not found; {remedy}")
-    return homes[0]
+    return locations[0]
 
 
-def _home_in(path: Path, name: PurePosixPath) -> Home | None:
+def _location_in(path: Path, name: PurePosixPath) -> ImageLocation | None:
     if path.is_dir():
-        return Home(path, PurePosixPath()) if (path / name).is_file() else None
+        return ImageLocation(path, PurePosixPath()) if (path / name).is_file() else None
     if path.suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
         return None
     with zipfile.ZipFile(path) as archive:
         members = checked_members(Input(path), archive)
     # Zipping a folder puts its name before every member's.
     prefixes = {PurePosixPath(), *(PurePosixPath(member.parts[0]) for member in members)}
-    return next((Home(path, prefix) for prefix in sorted(prefixes) if prefix / name in members), None)
+    return next(
+        (ImageLocation(path, prefix) for prefix in sorted(prefixes) if prefix / name in members), None
+    )
 
 
 def companions(file: Input, first_name: str) -> list[Path]:
-    home = find_home(file, first_name)
-    if home.path != file.path.parent:
-        return [home.path]
+    location = locate_images(file, first_name)
+    if location.path != file.path.parent:
+        return [location.path]
     if len(parts := inner_path(first_name).parts) > 1:
-        return [home.path / parts[0]]
-    return [path for path in home.path.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES]
+        return [location.path / parts[0]]
+    return [path for path in location.path.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 class ImageFiles:
     def __init__(self, file: Input, names: list[str]) -> None:
         self._names, self._untrusted = names, file.untrusted
-        self._home = find_home(file, names[0])
+        self._location = locate_images(file, names[0])
         self._archive = None
-        if self._home.path.is_file():
-            self._archive = file.resources.enter_context(zipfile.ZipFile(self._home.path))
+        if self._location.path.is_file():
+            self._archive = file.resources.enter_context(zipfile.ZipFile(self._location.path))
             self._members = checked_members(file, self._archive)
         self.comment = b"" if self._archive is None else self._archive.comment
         self.first = self._planes(0)
@@ -103,13 +107,13 @@ class ImageFiles:
         return np.moveaxis(np.atleast_3d(decode(self._bytes(name), f"the file {name!r}")), 2, 0)
 
     def _bytes(self, name: str) -> bytes:
-        inner = self._home.prefix / inner_path(name)
+        inner = self._location.prefix / inner_path(name)
         if self._archive is not None:
             if inner in self._members:
                 with self._archive.open(self._members[inner]) as packed:
                     return packed.read(_MAX_FILE_BYTES)
-        elif (path := self._home.path / inner).is_file():
-            if self._untrusted and not path.resolve().is_relative_to(self._home.path.resolve()):
+        elif (path := self._location.path / inner).is_file():
+            if self._untrusted and not path.resolve().is_relative_to(self._location.path.resolve()):
                 raise BadFile(f"names the path {name!r}, which leaves the dataset's folder")
             with path.open("rb") as loose:
                 return loose.read(min(path.stat().st_size, _MAX_FILE_BYTES))

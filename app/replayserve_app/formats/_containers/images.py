@@ -78,7 +78,7 @@ def frame_by_frame(rows: Rows, convert: Callable[[Array], Array], shape: tuple[i
         read = rows.open()
         return (convert_block(read(a, min(a + step, rows.length))) for a in range(start, rows.length, step))
 
-    return Rows.streamed((rows.length, *shape), np.dtype(np.uint8), blocks)
+    return Rows.sequential((rows.length, *shape), np.dtype(np.uint8), blocks)
 
 
 def resized(rows: Rows, size: int) -> Rows:

@@ -52,8 +52,8 @@ class Input:
             raise BadFile("does not exist")
         if not self.path.is_file():
             raise BadFile("is not a regular file")
-        with self.path.open("rb") as stream:
-            start = stream.read(1024)
+        with self.path.open("rb") as handle:
+            start = handle.read(1024)
         if not start:
             raise BadFile("is empty")
         if start.startswith(b"version https://git-lfs"):

@@ -20,9 +20,9 @@ BLOCK_BYTES = 1 << 20
 
 
 def map_npy(path: Path) -> Array:
-    with path.open("rb") as stream:
-        shape, order, dtype = _header(stream, "its array", path.stat().st_size)
-        return _mapped(stream, shape, order, dtype)
+    with path.open("rb") as handle:
+        shape, order, dtype = _header(handle, "its array", path.stat().st_size)
+        return _mapped(handle, shape, order, dtype)
 
 
 def npz_arrays(path: Path, scratch: Path | None) -> dict[str, Rows]:
@@ -33,49 +33,49 @@ def npz_arrays(path: Path, scratch: Path | None) -> dict[str, Rows]:
         }
 
 
-def _header(stream: IO[bytes], what: str, size: int) -> tuple[tuple[int, ...], Any, np.dtype[Any]]:
+def _header(handle: IO[bytes], what: str, size: int) -> tuple[tuple[int, ...], Any, np.dtype[Any]]:
     """The shape, memory order and dtype. Leaves `stream` at the data."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(stream)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(handle) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(handle)
     if dtype.hasobject:
         raise BadFile(f"holds {what} as a pickle, which is never loaded; save it as a numeric array")
-    if min(shape, default=0) < 0 or size - stream.tell() < prod(shape) * dtype.itemsize:
+    if min(shape, default=0) < 0 or size - handle.tell() < prod(shape) * dtype.itemsize:
         raise BadFile(f"is cut off: {what} is shorter than its shape {list(shape)}")
     return shape, "F" if fortran_order else "C", dtype
 
 
-def _mapped(stream: IO[bytes], shape: tuple[int, ...], order: Any, dtype: np.dtype[Any]) -> Array:
+def _mapped(handle: IO[bytes], shape: tuple[int, ...], order: Any, dtype: np.dtype[Any]) -> Array:
     if not prod(shape):
         return np.empty(shape, dtype)
-    return np.asarray(np.memmap(stream, dtype, "r", stream.tell(), shape, order))
+    return np.asarray(np.memmap(handle, dtype, "r", handle.tell(), shape, order))
 
 
 def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None) -> Rows:
-    with archive.open(member) as stream:
-        shape, order, dtype = _header(stream, repr(member.filename), member.file_size)
-        offset = stream.tell()
+    with archive.open(member) as handle:
+        shape, order, dtype = _header(handle, repr(member.filename), member.file_size)
+        offset = handle.tell()
     row_bytes = prod(shape[1:]) * dtype.itemsize
 
     # Readers reopen the archive, so that a folder of many thousand files holds none of them open.
     def blocks(start: int) -> Iterator[Array]:
         size = max(1, BLOCK_BYTES // row_bytes)
-        with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
-            stream.seek(offset + start * row_bytes)
+        with zipfile.ZipFile(path) as archive, archive.open(member) as handle:
+            handle.seek(offset + start * row_bytes)
             for row in range(start, shape[0], size):
                 count = min(size, shape[0] - row)
-                yield np.frombuffer(stream.read(count * row_bytes), dtype).reshape(count, *shape[1:])
+                yield np.frombuffer(handle.read(count * row_bytes), dtype).reshape(count, *shape[1:])
 
     def open_unpacked() -> Read:
         with (
             zipfile.ZipFile(path) as archive,
-            archive.open(member) as stream,
+            archive.open(member) as handle,
             tempfile.TemporaryFile(dir=scratch) as unpacked,
         ):
-            shutil.copyfileobj(stream, unpacked)
+            shutil.copyfileobj(handle, unpacked)
             unpacked.seek(offset)
             return Rows.of(_mapped(unpacked, shape, order, dtype)).open()
 
     # In Fortran order a row is spread over the whole member, so it cannot be streamed.
     if order == "F" or not shape or not row_bytes:
         return Rows(shape, dtype, open_unpacked)
-    return Rows.streamed(shape, dtype, blocks)
+    return Rows.sequential(shape, dtype, blocks)

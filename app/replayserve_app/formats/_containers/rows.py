@@ -31,7 +31,7 @@ class Rows:
         return cls.of(np.broadcast_to(np.zeros((), column.dtype), (length, *column.shape)))
 
     @classmethod
-    def streamed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Blocks) -> "Rows":
+    def sequential(cls, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Blocks) -> "Rows":
         """For compressed data, which is cheap to read only in order and in its own block size."""
         return cls(shape, dtype, lambda: _Cursor(np.empty((0, *shape[1:]), dtype), blocks))
 
@@ -75,20 +75,20 @@ class Rows:
 class _Cursor:
     def __init__(self, empty: Array, blocks: Blocks) -> None:
         self._empty, self._blocks = empty, blocks
-        self._stream: Iterator[Array] | None = None
+        self._upcoming: Iterator[Array] | None = None
         self._held = empty  # the current block, which begins at row `_start`
         self._start = 0
 
     def __call__(self, start: int, stop: int) -> Array:
-        if self._stream is None or not self._start <= start <= self._start + len(self._held):
-            self._stream, self._held, self._start = self._blocks(start), self._empty, start
+        if self._upcoming is None or not self._start <= start <= self._start + len(self._held):
+            self._upcoming, self._held, self._start = self._blocks(start), self._empty, start
         # Rows are copied out, so that no caller keeps a large block alive while the next is read.
         out = np.empty((stop - start, *self._empty.shape[1:]), self._empty.dtype)
         row = start
         while row < stop:
             if row == self._start + len(self._held):
                 self._held, self._start = self._empty, row
-                self._held = next(self._stream, self._empty)
+                self._held = next(self._upcoming, self._empty)
                 if not len(self._held):
                     raise BadFile(f"is cut off: an array stops at row {row}")
             upto = min(stop, self._start + len(self._held))

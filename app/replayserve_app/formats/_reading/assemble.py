@@ -24,15 +24,15 @@ from .attributes import as_attributes
 from .base_options import BaseOptions
 from .checks import one_per_row, skip_column, unused_option
 from .pieces import cut_pieces
-from .structure import Layout, Run
+from .structure import FileStructure, Run
 
 
-def assemble(name: str, layout: Layout, options: BaseOptions) -> Recording:
-    warnings = layout.warnings
-    runs = [_canonical(run, options, warnings) for run in layout.runs if run.length]
-    if len(runs) < len(layout.runs):
+def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recording:
+    warnings = structure.warnings
+    runs = [_canonical(run, options, warnings) for run in structure.runs if run.length]
+    if len(runs) < len(structure.runs):
         warnings.add(
-            "empty_episodes", "Episodes with no rows were dropped.", (), len(layout.runs) - len(runs)
+            "empty_episodes", "Episodes with no rows were dropped.", (), len(structure.runs) - len(runs)
         )
     if not runs:
         raise BadFile("has no steps")
@@ -43,8 +43,8 @@ def assemble(name: str, layout: Layout, options: BaseOptions) -> Recording:
         unused_option(warnings, "image_size", "no observation is an image")
 
     actions = columns["actions"]
-    discrete = _is_discrete(runs, layout, options, actions)
-    action_size = _action_size(layout, options, actions, discrete)
+    discrete = _is_discrete(runs, structure, options, actions)
+    action_size = _action_size(structure, options, actions, discrete)
     for key, column in columns.items():
         columns[key] = Column(stored_dtype(key, column.dtype, discrete), column.shape)
     if discrete:
@@ -52,13 +52,13 @@ def assemble(name: str, layout: Layout, options: BaseOptions) -> Recording:
         for run in runs:
             run.columns["actions"] = run.columns["actions"].map(check, run.columns["actions"].column)
 
-    tuples = numbered_branches(layout.tuples, columns)
+    tuples = numbered_branches(structure.tuples, columns)
     header = Header(
-        name, columns, discrete, action_size, tuples, as_attributes(layout.attributes), layout.splits
+        name, columns, discrete, action_size, tuples, as_attributes(structure.attributes), structure.splits
     )
-    steps = sum(run.length - layout.alignment.final_row * int(run.ends.sum()) for run in runs)
-    pieces = cut_pieces(replace(layout, runs=runs), columns)
-    return Recording(header, pieces, max(1, steps), layout.alignment.words, warnings)
+    steps = sum(run.length - structure.alignment.final_row * int(run.ends.sum()) for run in runs)
+    pieces = cut_pieces(replace(structure, runs=runs), columns)
+    return Recording(header, pieces, max(1, steps), structure.alignment.words, warnings)
 
 
 def _canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
@@ -124,15 +124,15 @@ def _shared_columns(runs: list[Run], warnings: Warnings) -> dict[str, Column]:
     return columns
 
 
-def _is_discrete(runs: list[Run], layout: Layout, options: BaseOptions, actions: Column) -> bool:
-    for declared in (options.discrete_action, layout.discrete_action):
+def _is_discrete(runs: list[Run], structure: FileStructure, options: BaseOptions, actions: Column) -> bool:
+    for declared in (options.discrete_action, structure.discrete_action):
         if declared is not None:
             return declared
     if implies_discrete(actions.dtype):
         return True
     blocks = (block for run in runs for block in run.columns["actions"].blocks())
-    if layout.untyped and actions.width == 1 and all((is_whole(b) & (b >= 0)).all() for b in blocks):
-        layout.warnings.add(
+    if structure.untyped and actions.width == 1 and all((is_whole(b) & (b >= 0)).all() for b in blocks):
+        structure.warnings.add(
             "discrete_guessed",
             "The actions are whole numbers from 0 up, so they were taken as discrete. "
             "If they are not, set the option discrete_action=false.",
@@ -141,9 +141,11 @@ def _is_discrete(runs: list[Run], layout: Layout, options: BaseOptions, actions:
     return False
 
 
-def _action_size(layout: Layout, options: BaseOptions, actions: Column, discrete: bool) -> int | None:
+def _action_size(
+    structure: FileStructure, options: BaseOptions, actions: Column, discrete: bool
+) -> int | None:
     if options.action_size is None:
-        return layout.action_size if options.discrete_action in (None, layout.discrete_action) else None
+        return structure.action_size if options.discrete_action in (None, structure.discrete_action) else None
     if not discrete and options.action_size != actions.width:
         raise InvalidRequest(
             f"has continuous actions of size {actions.width}, which action_size={options.action_size} "

@@ -86,9 +86,9 @@ def unused_option(warnings: Warnings, option: str, reason: str) -> None:
     warnings.add(f"{option}_unused", f"The option {option} had no effect: {reason}.")
 
 
-def warn_at(warnings: Warnings, code: str, message: str, rows: Array, rows_count: str) -> None:
+def warn_at(warnings: Warnings, code: str, message: str, rows: Array, row_numbering: str) -> None:
     if len(rows):
-        warnings.add(code, f"{message} The numbers are {rows_count}.", rows, len(rows))
+        warnings.add(code, f"{message} The numbers are {row_numbering}.", rows, len(rows))
 
 
 def reaches_limit(ends: Array, limit: int | None, final_row: bool) -> Array:

@@ -11,15 +11,15 @@ from .._containers.names import branch
 from .._containers.rows import Rows
 from .base_options import BaseOptions
 from .checks import check_successors, common_length, load_flags, require, unused_option, warn_at
-from .structure import FILE_ROWS, Layout, Run, chosen_alignment
+from .structure import FILE_ROWS, FileStructure, Run, chosen_alignment
 
 KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
 OPTIONS = ("episode_ends", "max_episode_steps", "stored_reward_timing")
 
 
-def flat_layout(
-    arrays: Mapping[str, Rows], extras: dict[str, Rows], options: BaseOptions, rows_count: str = FILE_ROWS
-) -> Layout:
+def flat_structure(
+    arrays: Mapping[str, Rows], extras: dict[str, Rows], options: BaseOptions, row_numbering: str = FILE_ROWS
+) -> FileStructure:
     require(arrays, "actions", "terminals", nested="observations")
     observations, successors = branch(arrays, "observations"), branch(arrays, "next_observations")
     columns = observations | {name: arrays[name] for name in ("actions", "rewards") if name in arrays}
@@ -46,14 +46,14 @@ def flat_layout(
             f"If the episode goes on through them, as in AntMaze, set {remedy}."
         )
         repeats = np.flatnonzero(terminals[1:] & terminals[:-1] & ~timeouts[:-1]) + 1
-        warn_at(warnings, "terminal_runs", message, repeats, rows_count)
+        warn_at(warnings, "terminal_runs", message, repeats, row_numbering)
 
     ends = timeouts if by_timeouts else terminals | timeouts
-    return Layout(
+    return FileStructure(
         [Run(columns, extras, terminals, ends, timeouts, successors, has_final=bool(successors))],
         chosen_alignment(options),
         warnings,
-        rows_count,
+        row_numbering,
         split_at_jumps=True,
         time_limit=None if has_timeouts else options.max_episode_steps,
         keep_inner_terminals=by_timeouts,

@@ -9,7 +9,7 @@ from replayserve.errors import BadFile
 from ...model import END, Array, Column, Piece, is_observation, rows_per_piece
 from ...schema import differing_rows, successor_flaw
 from .checks import warn_at
-from .structure import Alignment, Layout, Run
+from .structure import Alignment, FileStructure, Run
 
 _WARNINGS = {
     "non_finite": "Some rows have values that are NaN or infinite.",
@@ -24,11 +24,11 @@ _WARNINGS = {
 }
 
 
-def cut_pieces(layout: Layout, columns: dict[str, Column]) -> Iterator[Piece]:
+def cut_pieces(structure: FileStructure, columns: dict[str, Column]) -> Iterator[Piece]:
     size = rows_per_piece(columns.values())
-    pieces = _row_pieces(layout, columns, size)
-    if layout.alignment.final_row:
-        pieces = last_row_as_final(pieces, layout.alignment)
+    pieces = _row_pieces(structure, columns, size)
+    if structure.alignment.final_row:
+        pieces = last_row_as_final(pieces, structure.alignment)
     empty = True
     for piece in merge_small(pieces, size):
         empty = False
@@ -37,11 +37,11 @@ def cut_pieces(layout: Layout, columns: dict[str, Column]) -> Iterator[Piece]:
         raise BadFile("has no steps: each episode is a single row, which is only a final observation")
 
 
-def _row_pieces(layout: Layout, columns: dict[str, Column], size: int) -> Iterator[Piece]:
+def _row_pieces(structure: FileStructure, columns: dict[str, Column], size: int) -> Iterator[Piece]:
     """Pieces in which every row counts as a step."""
     first_row = 0
-    for run in layout.runs:
-        cutter = _Cutter(run, layout, columns, first_row)
+    for run in structure.runs:
+        cutter = _Cutter(run, structure, columns, first_row)
         for start in range(0, run.length, size):
             yield cutter.piece(start, min(start + size, run.length))
         first_row += run.length
@@ -50,8 +50,10 @@ def _row_pieces(layout: Layout, columns: dict[str, Column], size: int) -> Iterat
 class _Cutter:
     """Walks one run, in order. Row numbers in its methods count from the start of the current piece."""
 
-    def __init__(self, run: Run, layout: Layout, columns: dict[str, Column], first_row: int) -> None:
-        self.run, self.layout, self.columns, self.first_row = run, layout, columns, first_row
+    def __init__(
+        self, run: Run, structure: FileStructure, columns: dict[str, Column], first_row: int
+    ) -> None:
+        self.run, self.structure, self.columns, self.first_row = run, structure, columns, first_row
         self.readers = {name: run.columns[name].open() for name in columns if name != "terminals"}
         self.successors = {name: rows.open() for name, rows in run.successors.items() if name in self.readers}
         self.start = 0
@@ -63,16 +65,16 @@ class _Cutter:
         ends, truncated = run.ends[start:stop].copy(), run.truncated[start:stop].copy()
         terminals = run.terminals[start:stop].copy()
         following: dict[str, Array] = {}
-        if self.layout.split_at_jumps and self.successors:
+        if self.structure.split_at_jumps and self.successors:
             following = {name: read(start, stop) for name, read in self.successors.items()}
             jumps = self._jumps(block, following, ends, stop)
             ends[jumps] = truncated[jumps] = True
         ends[-1] |= stop == run.length
-        if self.layout.time_limit is not None:
-            limits = self._limits(ends, self.layout.time_limit + self.layout.alignment.final_row)
+        if self.structure.time_limit is not None:
+            limits = self._limits(ends, self.structure.time_limit + self.structure.alignment.final_row)
             self._warn("terminal_at_limit", limits[terminals[limits]])
             ends[limits] = truncated[limits] = True
-        if not self.layout.keep_inner_terminals:
+        if not self.structure.keep_inner_terminals:
             self._warn("inner_terminals", np.flatnonzero(terminals & ~ends))
             terminals &= ends
         block["terminals"] = terminals
@@ -141,7 +143,7 @@ class _Cutter:
         self._warn("non_finite", np.flatnonzero(odd))
 
         unterminated = ~piece.columns["terminals"][last]
-        if self.layout.alignment.final_row:
+        if self.structure.alignment.final_row:
             stepless = np.diff(last, prepend=-1 - self.open_rows) == 1
             self._warn("one_row_episodes", last[stepless])
             unterminated &= ~stepless
@@ -153,7 +155,7 @@ class _Cutter:
         if len(rows):
             numbers = self.run.row_numbers
             rows = self.first_row + self.start + rows if numbers is None else numbers[self.start + rows]
-            warn_at(self.layout.warnings, code, _WARNINGS[code], rows, self.layout.rows_count)
+            warn_at(self.structure.warnings, code, _WARNINGS[code], rows, self.structure.row_numbering)
 
 
 def _non_finite_rows(rows: Array) -> Array:

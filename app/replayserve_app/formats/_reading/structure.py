@@ -74,11 +74,11 @@ def chosen_alignment(options: BaseOptions, usual: Alignment = SAME_ROW) -> Align
 
 
 @dataclass
-class Layout:
+class FileStructure:
     runs: list[Run]
     alignment: Alignment
     warnings: Warnings
-    rows_count: str = FILE_ROWS  # what the row numbers in warnings count
+    row_numbering: str = FILE_ROWS  # what the row numbers in warnings count
     split_at_jumps: bool = False  # end an episode where a row's successor is not the next row
     time_limit: int | None = None
     keep_inner_terminals: bool = False
@@ -95,7 +95,7 @@ class Format:
     name: str
     containers: tuple[str, ...]  # values of Input.container
     recognises: Callable[[Input], bool]
-    read: Callable[[Input, BaseOptions], Layout]
+    read: Callable[[Input, BaseOptions], FileStructure]
     options: tuple[str, ...] = ()  # those it takes besides the ones that every format does
     # Options that it does not take, but with the value that describes it anyway.
     implied: Mapping[str, str] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from .._containers.input import Input
 from .._containers.names import natural_order
 from .._containers.rows import Rows
 from .checks import one_per_row
-from .structure import EPISODE_ROWS, FILE_ROWS, Alignment, Layout, Run
+from .structure import EPISODE_ROWS, FILE_ROWS, Alignment, FileStructure, Run
 
 _ALIGNMENT = Alignment(
     "actions and rewards are one row late; an episode's last row is its final observation",
@@ -44,9 +44,9 @@ def recognises(file: Input, is_member: Callable[[Input], bool]) -> bool:
     return True
 
 
-def read_layout(file: Input, read_run: Callable[[Input], Run]) -> Layout:
+def read_structure(file: Input, read_run: Callable[[Input], Run]) -> FileStructure:
     if file.container != "folder":
-        return Layout([read_run(file)], _ALIGNMENT, Warnings(), FILE_ROWS)
+        return FileStructure([read_run(file)], _ALIGNMENT, Warnings(), FILE_ROWS)
     runs = []
     for path in sorted(entries(file.path), key=_episode_order):
         try:
@@ -56,7 +56,7 @@ def read_layout(file: Input, read_run: Callable[[Input], Run]) -> Layout:
             runs.append(read_run(member))
         except BadFile as problem:
             raise BadFile(f"has the file {path.name!r}, which {problem}") from problem
-    return Layout(runs, _ALIGNMENT, Warnings(), EPISODE_ROWS)
+    return FileStructure(runs, _ALIGNMENT, Warnings(), EPISODE_ROWS)
 
 
 def _episode_order(path: Path) -> tuple[int, list[tuple[int, str]]]:

@@ -1,4 +1,4 @@
-"""What the exporters of all formats share: `episodes` reads the data, and `losses` says what would be lost."""
+"""What all exporters share: `episodes` reads the data, and `losses` says what would be lost."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -30,7 +30,7 @@ def read_episodes(folder: Path, spaces: Spaces, step_keys: tuple[str, ...]) -> d
         if not parts:
             raise BadFile(f"has no part-0.arrow or part-0.parquet for {where}")
         try:
-            arrays = _Table(parts).arrays(spaces)
+            arrays = _EpisodeFiles(parts).arrays(spaces)
         except (pa.ArrowException, OSError) as error:
             raise BadFile(f"has a table for {where} that is cut off or damaged ({error})") from error
         episodes[where] = {
@@ -45,12 +45,12 @@ def read_episodes(folder: Path, spaces: Spaces, step_keys: tuple[str, ...]) -> d
 
 
 @dataclass(frozen=True)
-class _Table:
+class _EpisodeFiles:
     parts: list[Path]
 
     def arrays(self, spaces: Spaces) -> dict[str, Rows]:
-        outlines = [_outline(part) for part in self.parts]
-        schema, length = outlines[0][0], sum(rows for _, rows in outlines)
+        summaries = [_schema_and_length(part) for part in self.parts]
+        schema, length = summaries[0][0], sum(rows for _, rows in summaries)
         return {
             "/".join(path): self._rows(path, field, length, spaces.shapes.get("/".join(path)))
             for top in schema
@@ -82,7 +82,7 @@ class _Table:
                         yield _to_numpy(column[start:], "/".join(path)).reshape(-1, *row_shape)
                     start = max(0, start - len(column))
 
-        return Rows.streamed((length, *shape), dtype, blocks)
+        return Rows.sequential((length, *shape), dtype, blocks)
 
 
 def _leaves(path: tuple[str, ...], field: pa.Field) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
@@ -93,7 +93,7 @@ def _leaves(path: tuple[str, ...], field: pa.Field) -> Iterator[tuple[tuple[str,
         yield from _leaves((*path, member.name), member)
 
 
-def _outline(part: Path) -> tuple[pa.Schema, int]:
+def _schema_and_length(part: Path) -> tuple[pa.Schema, int]:
     with pa.memory_map(str(part)) as source:
         if part.suffix == ".parquet":
             file = parquet.ParquetFile(source)

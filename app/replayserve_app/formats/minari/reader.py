@@ -19,11 +19,11 @@ from .._containers.names import branch, by_group, is_under, natural_order, witho
 from .._containers.rows import Rows, end_to_end, side_by_side
 from .._reading.base_options import BaseOptions
 from .._reading.checks import common_length, load_flags, require
-from .._reading.structure import Alignment, Format, Layout, Run
+from .._reading.structure import Alignment, FileStructure, Format, Run
 from .spaces import Spaces
 
 _ALIGNMENT = Alignment("each reward is on the row of its action; one more observation than steps", True)
-_ROWS_COUNT = "observations of all the episodes laid end to end, from 0"
+_ROW_NUMBERING = "observations of all the episodes laid end to end, from 0"
 _MAIN_FILE, _METADATA = "main_data.hdf5", "metadata.json"
 _STEP_KEYS = ("actions", "rewards", "terminations", "truncations")
 _EPISODE = re.compile(r"episode_[0-9]+")
@@ -49,7 +49,7 @@ def _companions(file: Input) -> list[Path]:
     return [metadata] if metadata and metadata.is_file() else []
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
     folder = _data_folder(file.path) if file.container == "folder" else None
     if file.container == "folder" and folder is None:
         raise BadFile(f"has neither data/{_METADATA} nor data/{_MAIN_FILE}")
@@ -75,11 +75,11 @@ def _read(file: Input, options: BaseOptions) -> Layout:
 
     warnings = Warnings()
     runs = [_run(episodes[name], name, spaces, warnings) for name in sorted(episodes, key=natural_order)]
-    return Layout(
+    return FileStructure(
         runs,
         _ALIGNMENT,
         warnings,
-        _ROWS_COUNT,
+        _ROW_NUMBERING,
         discrete_action=True if spaces.action_size else None,
         action_size=spaces.action_size,
         tuples=spaces.tuples,

@@ -49,9 +49,9 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
         raise InvalidRequest(f"The images go in {path.name}, so the CSV file needs another name.")
     width = 1 if image else sum(columns[name].width for name in names)
     with ExitStack() as stack:
-        table = csv.writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")))
+        output = csv.writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")))
         actions = [f"action:{i}" for i in range(columns["actions"].width)]
-        table.writerow(["episode", *(f"observation:{i}" for i in range(width)), *actions, "reward"])
+        output.writerow(["episode", *(f"observation:{i}" for i in range(width)), *actions, "reward"])
         if image:
             archive = stack.enter_context(zipfile.ZipFile(zip_path, "w"))
             archive.comment = " ".join(["replayserve frames", *map(str, image.shape)]).encode()
@@ -68,7 +68,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
                 late_rewards(source, episodes, steps)[:, None],
             ]
             parts = [part.view(np.uint8) if part.dtype == bool else part for part in parts]
-            table.writerows(_cells(parts, row) for row in range(len(steps)))
+            output.writerows(_cells(parts, row) for row in range(len(steps)))
     return [path, zip_path] if image else [path]
 
 

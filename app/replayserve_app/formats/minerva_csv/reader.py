@@ -12,14 +12,14 @@ from replayserve.errors import BadFile
 from ...model import Array, Column, Warnings
 from .._containers import image_files
 from .._containers.archives import inner_path
-from .._containers.csv_file import NumberParser, Table
+from .._containers.csv_file import CsvFile, NumberParser
 from .._containers.folders import IMAGE_SUFFIXES
 from .._containers.input import Input
 from .._containers.names import listed
 from .._containers.rows import Rows
 from .._reading.base_options import BaseOptions
 from .._reading.checks import reaches_limit, skip_column
-from .._reading.structure import LATE_REWARD, Format, Layout, Run, chosen_alignment
+from .._reading.structure import LATE_REWARD, FileStructure, Format, Run, chosen_alignment
 from .exporter import SHAPE_NOTE
 
 IMAGE_SIZE = 84
@@ -33,28 +33,28 @@ def _role(name: str) -> tuple[str, int] | None:
     return (known[1] or known[2], int(known[3] or 0)) if known else None
 
 
-def _find_table(file: Input) -> Table | None:
+def _find_csv(file: Input) -> CsvFile | None:
     # Two names are enough, so that a header that lacks another is told which.
-    return Table.find(file.path, lambda names: len({role[0] for role in map(_role, names) if role}) >= 2)
+    return CsvFile.find(file.path, lambda names: len({role[0] for role in map(_role, names) if role}) >= 2)
 
 
-def _places(table: Table) -> dict[str, list[int]]:
+def _places(csv_file: CsvFile) -> dict[str, list[int]]:
     """For each of episode, observation, action and reward, the table's columns that hold it, in order."""
     found: dict[str, dict[int, int]] = {kind: {} for kind in ("episode", "observation", "action", "reward")}
-    for place, name in enumerate(table.names):
+    for place, name in enumerate(csv_file.names):
         if (role := _role(name)) and found[role[0]].setdefault(role[1], place) != place:
             raise BadFile(f"has the column {name!r} twice in its header")
     for kind, places in found.items():
         absent = next(i for i in range(len(places) + 1) if i not in places)
         if absent < len(places) or (not places and kind != "reward"):
             name = kind if kind == "episode" else f"{kind}:{absent}"
-            raise BadFile(f"is missing the column {name!r}; its header has {listed(table.names)}")
+            raise BadFile(f"is missing the column {name!r}; its header has {listed(csv_file.names)}")
     return {kind: [places[i] for i in range(len(places))] for kind, places in found.items()}
 
 
-def _first_image(table: Table, observation_places: list[int]) -> str | None:
+def _first_image(csv_file: CsvFile, observation_places: list[int]) -> str | None:
     """The first row's file name, if the observations are file names."""
-    for _, rows in table.blocks():
+    for _, rows in csv_file.blocks():
         cell = rows[0][observation_places[0]].strip()
         is_path = PurePath(cell).suffix.lower() in IMAGE_SUFFIXES or cell.startswith(("/", "../", "..\\"))
         return cell if len(observation_places) == 1 and is_path else None
@@ -69,17 +69,17 @@ class _Parsed:
     row_numbers: Array
 
 
-def _parse(file: Input, table: Table, warnings: Warnings) -> _Parsed:
+def _parse(file: Input, csv_file: CsvFile, warnings: Warnings) -> _Parsed:
     """One pass over the text. The numbers go to a temporary file, as they may not fit in memory."""
-    groups = {kind: places for kind, places in _places(table).items() if places}
-    image_place = groups.pop("observation")[0] if _first_image(table, groups["observation"]) else None
+    groups = {kind: places for kind, places in _places(csv_file).items() if places}
+    image_place = groups.pop("observation")[0] if _first_image(csv_file, groups["observation"]) else None
     main = [place for places in groups.values() for place in places]
-    others = [place for place, name in enumerate(table.names) if name and not _role(name)]
-    unusable = {place for place in others if table.names.count(table.names[place]) > 1}
-    parser, names, row_numbers = NumberParser(table), [], []
+    others = [place for place, name in enumerate(csv_file.names) if name and not _role(name)]
+    unusable = {place for place in others if csv_file.names.count(csv_file.names[place]) > 1}
+    parser, names, row_numbers = NumberParser(csv_file), [], []
     fits_float32 = np.ones(len(main) + len(others), bool)
-    with tempfile.TemporaryFile(dir=file.scratch) as spilled:
-        for numbers, rows in table.blocks():
+    with tempfile.TemporaryFile(dir=file.scratch) as temporary:
+        for numbers, rows in csv_file.blocks():
             block = np.zeros((len(rows), len(fits_float32)))
             block[:, : len(main)] = parser.parse(numbers, rows, main)
             for i, place in enumerate(others, len(main)):
@@ -88,18 +88,18 @@ def _parse(file: Input, table: Table, warnings: Warnings) -> _Parsed:
                 except BadFile:
                     unusable.add(place)
             if image_place is not None:
-                name = table.names[image_place]
+                name = csv_file.names[image_place]
                 names += [
                     _image_name(row[image_place], n, name) for n, row in zip(numbers, rows, strict=True)
                 ]
             with np.errstate(over="ignore"):
                 fits_float32 &= ((block.astype(np.float32) == block) | np.isnan(block)).all(axis=0)
-            spilled.write(block.tobytes())
+            temporary.write(block.tobytes())
             row_numbers.append(np.array(numbers))
-            file.check_size(spilled.tell() // 2)  # as float32, the least that it can take
+            file.check_size(temporary.tell() // 2)  # as float32, the least that it can take
         parser.refuse_ambiguity()
-        spilled.flush()
-        values = np.asarray(np.memmap(spilled, np.float64, "r")).reshape(-1, len(fits_float32))
+        temporary.flush()
+        values = np.asarray(np.memmap(temporary, np.float64, "r")).reshape(-1, len(fits_float32))
 
     def columns(start: int, count: int) -> Rows:
         dtype = np.dtype(np.float32 if fits_float32[start : start + count].all() else np.float64)
@@ -108,11 +108,11 @@ def _parse(file: Input, table: Table, warnings: Warnings) -> _Parsed:
         )
 
     for place in sorted(unusable):
-        skip_column(warnings, table.names[place], "is not one column of numbers")
+        skip_column(warnings, csv_file.names[place], "is not one column of numbers")
     return _Parsed(
         {kind: columns(main.index(places[0]), len(places)) for kind, places in groups.items()},
         {
-            table.names[place]: columns(i, 1).reshaped(())
+            csv_file.names[place]: columns(i, 1).reshaped(())
             for i, place in enumerate(others, len(main))
             if place not in unusable
         },
@@ -137,11 +137,11 @@ def _frames(file: Input, names: list[str], size: int | None) -> Rows:
     return images.frames(Column(uint8, (len(images.first), size, size)), size)
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
-    table, warnings = _find_table(file), Warnings()
-    if table is None:
+def _read(file: Input, options: BaseOptions) -> FileStructure:
+    csv_file, warnings = _find_csv(file), Warnings()
+    if csv_file is None:
         raise BadFile("has no header such as episode,observation:0,action:0,reward")
-    parsed = _parse(file, table, warnings)
+    parsed = _parse(file, csv_file, warnings)
     episodes = parsed.numbers.pop("episode").load()[:, 0]
     if len(odd := np.flatnonzero(~np.isfinite(episodes))):
         raise BadFile(f"has {episodes[odd[0]]} in row {parsed.row_numbers[odd[0]]}, column 'episode'")
@@ -153,19 +153,19 @@ def _read(file: Input, options: BaseOptions) -> Layout:
     # There is no flag column. As in MINERVA, an episode terminated, unless the user gives the time limit.
     truncated = reaches_limit(ends, options.max_episode_steps, alignment.final_row)
     run = Run(columns, parsed.extras, ends & ~truncated, ends, truncated, row_numbers=parsed.row_numbers)
-    return Layout([run], alignment, warnings, "rows of the file, from 1", untyped=True)
+    return FileStructure([run], alignment, warnings, "rows of the file, from 1", untyped=True)
 
 
 def _companions(file: Input) -> list[Path]:
-    table = _find_table(file)
-    name = _first_image(table, _places(table)["observation"]) if table else None
+    csv_file = _find_csv(file)
+    name = _first_image(csv_file, _places(csv_file)["observation"]) if csv_file else None
     return image_files.companions(file, name) if name else []
 
 
 FORMAT = Format(
     "minerva_csv",
     ("text",),
-    lambda file: _find_table(file) is not None,
+    lambda file: _find_csv(file) is not None,
     _read,
     ("stored_reward_timing", "max_episode_steps"),
     companions=_companions,

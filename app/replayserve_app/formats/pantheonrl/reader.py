@@ -15,58 +15,60 @@ from .._containers.npz import map_npy
 from .._containers.rows import Rows
 from .._reading.base_options import BaseOptions
 from .._reading.checks import skip_column, unused_option, warn_at
-from .._reading.structure import FILE_ROWS, Alignment, Format, Layout, Run
+from .._reading.structure import FILE_ROWS, Alignment, FileStructure, Format, Run
 
 _ALIGNMENT = Alignment("no rewards; each row is an observation and the action taken in it")
 _MAX_SLOTS = 64
 
 
-def _read(file: Input, options: BaseOptions) -> Layout:
-    table, kind, size = map_npy(file.path), options.kind, options.observation_size
-    if table.ndim != 2 or table.dtype.kind not in "biuf":
-        raise BadFile(f"holds {table.dtype}{list(table.shape)}, where PantheonRL has a 2-D array of numbers")
+def _read(file: Input, options: BaseOptions) -> FileStructure:
+    matrix, kind, size = map_npy(file.path), options.kind, options.observation_size
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise BadFile(
+            f"holds {matrix.dtype}{list(matrix.shape)}, where PantheonRL has a 2-D array of numbers"
+        )
     if kind is None or size is None:
         raise InvalidRequest(
-            f"is an array of {table.shape[1]} unnamed columns; to read it as PantheonRL, set the options "
+            f"is an array of {matrix.shape[1]} unnamed columns; to read it as PantheonRL, set the options "
             "kind (single, turn_based or simultaneous) and observation_size"
         )
-    if not len(table):
+    if not len(matrix):
         raise BadFile("has no steps")
-    width, spare = divmod(table.shape[1] - (kind != "single"), 2 if kind == "simultaneous" else 1)
+    width, spare = divmod(matrix.shape[1] - (kind != "single"), 2 if kind == "simultaneous" else 1)
     if spare or width <= size:
         raise InvalidRequest(
-            f"has {table.shape[1]} columns, which do not fit kind={kind} with observation_size={size}"
+            f"has {matrix.shape[1]} columns, which do not fit kind={kind} with observation_size={size}"
         )
     agent, warnings = options.agent or "ego", Warnings()
-    layout = Layout([], _ALIGNMENT, warnings, untyped=True)
+    structure = FileStructure([], _ALIGNMENT, warnings, untyped=True)
     if kind == "single":
         if agent != "ego":
             raise InvalidRequest("has only one player with kind=single, so agent=partner does not apply")
-        never = np.zeros(len(table), bool)
-        layout.runs, layout.time_limit = (
-            [Run(_player(table, size), {}, never, never, never)],
+        never = np.zeros(len(matrix), bool)
+        structure.runs, structure.time_limit = (
+            [Run(_player(matrix, size), {}, never, never, never)],
             options.max_episode_steps,
         )
-        return layout
+        return structure
     if options.max_episode_steps is not None:
         unused_option(warnings, "max_episode_steps", "the file marks the end of each game")
     other = "partner" if agent == "ego" else "ego"
     if kind == "turn_based":
-        layout.runs = [_turn_based(table, size, other, warnings)]
-        return layout
-    ended = _flags(table, kind, 2).astype(bool)
-    players = {"ego": _player(table[:, :width], size), "partner": _player(table[:, width:-1], size)}
+        structure.runs = [_turn_based(matrix, size, other, warnings)]
+        return structure
+    ended = _flags(matrix, kind, 2).astype(bool)
+    players = {"ego": _player(matrix[:, :width], size), "partner": _player(matrix[:, width:-1], size)}
     extras = {f"{other}/{name}": rows for name, rows in players[other].items()}
-    layout.runs = [Run(players[agent], extras, ended, ended, np.zeros(len(table), bool))]
-    return layout
+    structure.runs = [Run(players[agent], extras, ended, ended, np.zeros(len(matrix), bool))]
+    return structure
 
 
-def _player(table: Array, size: int) -> dict[str, Rows]:
-    return {"observations": Rows.of(table[:, :size]), "actions": Rows.of(table[:, size:])}
+def _player(matrix: Array, size: int) -> dict[str, Rows]:
+    return {"observations": Rows.of(matrix[:, :size]), "actions": Rows.of(matrix[:, size:])}
 
 
-def _flags(table: Array, kind: str, count: int) -> Array:
-    flags = np.array(table[:, -1])
+def _flags(matrix: Array, kind: str, count: int) -> Array:
+    flags = np.array(matrix[:, -1])
     if len(odd := np.flatnonzero(~np.isin(flags, range(count)))):
         raise BadFile(
             f"has {flags[odd[0]]} in the last column of row {odd[0]}, where kind={kind} has a flag "
@@ -75,8 +77,8 @@ def _flags(table: Array, kind: str, count: int) -> Array:
     return flags.astype(np.int8)
 
 
-def _turn_based(table: Array, size: int, other: str, warnings: Warnings) -> Run:
-    flags = _flags(table, "turn_based", 4)  # bit 0: the partner moved; bit 1: the game ended
+def _turn_based(matrix: Array, size: int, other: str, warnings: Warnings) -> Run:
+    flags = _flags(matrix, "turn_based", 4)  # bit 0: the partner moved; bit 1: the game ended
     ended = flags >= 2
     own = np.flatnonzero(flags % 2 == (other == "ego"))
     if not len(own):
@@ -91,11 +93,11 @@ def _turn_based(table: Array, size: int, other: str, warnings: Warnings) -> Run:
 
     # Every row of the other player falls before exactly one step, or after exactly one last step.
     stops = own + 1
-    stops[is_last] = np.append(game_ends, len(table) - 1)[games[is_last]] + 1
-    stops[-1] = len(table)
+    stops[is_last] = np.append(game_ends, len(matrix) - 1)[games[is_last]] + 1
+    stops[-1] = len(matrix)
     starts = np.append(0, stops[:-1])
     slots = max(1, int((own - starts).max()), int((stops - own - 1).max()))
-    parts = {"observations": table[:, :size], "actions": table[:, size:-1]}
+    parts = {"observations": matrix[:, :size], "actions": matrix[:, size:-1]}
     columns = {name: _taken(part, own) for name, part in parts.items()}
     terminals = is_last & (games < len(game_ends))
     run = Run(columns, {}, terminals, is_last, np.zeros(len(own), bool), row_numbers=own)
@@ -103,7 +105,7 @@ def _turn_based(table: Array, size: int, other: str, warnings: Warnings) -> Run:
         skip_column(warnings, other, f"moves more than {_MAX_SLOTS} times in a row")
         return run
     run.extras["ended"] = _taken(ended, own)
-    for name, part in (parts | {"moved": np.ones(len(table), bool), "ended": ended}).items():
+    for name, part in (parts | {"moved": np.ones(len(matrix), bool), "ended": ended}).items():
         run.extras[f"{other}/{name}"] = _slotted(part, starts, own, slots)
         run.successors[f"{other}/{name}"] = _slotted(part, own + 1, stops, slots)
     return run
