@@ -4,6 +4,7 @@ Release 1.1.0 moved each reward from the following row to its action's row. The 
 file is that it has a `version`.
 """
 
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..model import Array, StoredEpisodes, Warnings
 from ._containers.input import Input
-from ._containers.names import without
+from ._containers.names import present, without
 from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
@@ -21,13 +22,18 @@ from ._writing import Exporter, losses
 from ._writing.episodes import as_vectors, late_rewards, observation_names, walk
 
 _COLUMNS = ("observations", "actions", "rewards")
+_OPTIONS = ("stored_reward_timing", "max_episode_steps")
+
+
+def _recognises(file: Input) -> bool:
+    return "discrete_action" in file.arrays
 
 
 def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays, warnings = file.arrays, Warnings()
     require(arrays, *_COLUMNS, "terminals")
-    per_step = [name for name in (*_COLUMNS, "terminals", "episode_terminals") if name in arrays]
-    common_length({name: arrays[name] for name in per_step})
+    per_step = present(arrays, *_COLUMNS, "terminals", "episode_terminals")
+    common_length(per_step)
     alignment = chosen_alignment(options, SAME_ROW if "version" in arrays else LATE_REWARD)
     terminals = load_flags("terminals", arrays["terminals"])
     if "episode_terminals" in arrays:
@@ -43,13 +49,10 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     others = without(arrays, *per_step, "discrete_action")
     extras = {name: rows for name, rows in others.items() if rows.shape}
     declared = arrays.get("discrete_action")
-    return FileStructure(
-        [Run({name: arrays[name] for name in _COLUMNS}, extras, terminals, ends, ends & ~terminals)],
-        alignment,
-        warnings,
-        discrete_action=None if declared is None else bool(load_scalar("discrete_action", declared)),
-        attributes=nested(without(others, *extras)),
-    )
+    discrete = None if declared is None else bool(load_scalar("discrete_action", declared))
+    run = Run(present(arrays, *_COLUMNS), extras, terminals, ends, ends & ~terminals)
+    attributes = nested(without(others, *extras))
+    return FileStructure([run], alignment, warnings, discrete_action=discrete, attributes=attributes)
 
 
 def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
@@ -58,12 +61,9 @@ def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
         return
     paid = np.concatenate([block.reshape(-1) != 0 for block in rewards.blocks()])
     is_first = np.concatenate([[True], ends[:-1]])
-    # Sparse rewards begin with zeros too, so only count files that pay on every second row.
-    if (
-        not paid[is_first].any()
-        and (is_second := is_first[:-1] & ~ends[:-1]).any()
-        and paid[1:][is_second].all()
-    ):
+    is_second = is_first[:-1] & ~ends[:-1]  # It has an entry for each row from row 1 on.
+    # Sparse rewards begin with zeros too, so warn only if the second row of every episode has a reward.
+    if not paid[is_first].any() and is_second.any() and paid[1:][is_second].all():
         warnings.add(
             "late_rewards_suspected",
             "Every episode's first reward is 0, as in files that store rewards one row late. "
@@ -90,6 +90,7 @@ def _losses(source: StoredEpisodes) -> list[str]:
 def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     header, records, late = source.header, source.episodes, _is_late(source)
     names = observation_names(source)
+    rewards = partial(late_rewards, source) if late else partial(source.read, "rewards")
     lengths = records["length"] + late
     # Rows after the last flag are an unfinished episode, but d3rlpy refuses a file with no flag at all.
     flagged = np.ones(len(records), bool)
@@ -106,9 +107,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
                 if names == ["observations"]
                 else np.hstack(as_vectors(source, names, episodes, steps)),
                 "actions": actions[:, 0] if header.discrete_action and actions.shape[1:] == (1,) else actions,
-                "rewards": late_rewards(source, episodes, steps)
-                if late
-                else source.read("rewards", episodes, steps),
+                "rewards": rewards(episodes, steps),
                 "terminals": (is_last & records["terminated"][episodes]).astype(np.float32),
                 "episode_terminals": (is_last & flagged[episodes]).astype(np.float32),
             }
@@ -117,11 +116,5 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     return [path]
 
 
-FORMAT = Format(
-    "d3rlpy_legacy",
-    ("hdf5",),
-    lambda file: "discrete_action" in file.arrays,
-    _read,
-    ("stored_reward_timing", "max_episode_steps"),
-)
+FORMAT = Format("d3rlpy_legacy", ("hdf5",), _recognises, _read, _OPTIONS)
 EXPORTER = Exporter(".h5", _losses, _write)

@@ -9,10 +9,10 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ..model import StoredEpisodes, Warnings
+from ..model import StoredEpisodes
 from ..stopping import check_wanted
 from ._containers.input import Input
-from ._containers.names import branch, natural_order, without
+from ._containers.names import branch, natural_order, present, without
 from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
@@ -35,14 +35,8 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     count = load_scalar(counter, arrays[counter])
     episodes = _stacked(file, keys, count) if stacked else _numbered(arrays, keys, count)
     runs = [_run(episode, f"episode {i}") for i, episode in enumerate(episodes)]
-    return FileStructure(
-        runs,
-        chosen_alignment(options),
-        Warnings(),
-        EPISODE_ROWS,
-        tuples=keys,
-        attributes=nested(branch(arrays, "version", "version")),
-    )
+    alignment, version = chosen_alignment(options), nested(branch(arrays, "version", "version"))
+    return FileStructure(runs, alignment, row_numbering=EPISODE_ROWS, tuples=keys, attributes=version)
 
 
 def _members(arrays: dict[str, Rows], stored: str, name: str) -> dict[str, str]:
@@ -79,7 +73,7 @@ def _unstacked(stack: h5py.Dataset, i: int) -> Rows:
 
 def _run(arrays: dict[str, Rows], where: str) -> Run:
     require(arrays, "actions", "rewards", "terminated", nested="observations", where=where)
-    columns = branch(arrays, "observations") | {name: arrays[name] for name in ("actions", "rewards")}
+    columns = branch(arrays, "observations") | present(arrays, "actions", "rewards")
     terminated = bool(load_scalar("terminated", arrays["terminated"]))
     terminals = np.zeros(common_length(columns, where), bool)
     terminals[-1:] = terminated

@@ -16,7 +16,7 @@ from replayserve.errors import BadFile
 
 from ..model import Column, StoredEpisodes, Warnings
 from ._containers.input import Input
-from ._containers.names import branch, without
+from ._containers.names import branch, present, without
 from ._containers.rows import Rows
 from ._reading import flat
 from ._reading.attributes import nested
@@ -54,15 +54,13 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     # Naming the format is the way to read a file that is meant to have no rewards.
     require(arrays, "actions", *["rewards"] * (options.format is None), "terminals", nested="observations")
     others = without(arrays, *_RESERVED)
-    structure = flat.flat_structure(
-        arrays, {name: rows for name, rows in others.items() if rows.shape}, options
-    )
+    extras = {name: rows for name, rows in others.items() if rows.shape}
+    structure = flat.flat_structure(arrays, extras, options)
     if "costs" in arrays:
-        common_length({name: arrays[name] for name in ("actions", "costs")})
+        common_length(present(arrays, "actions", "costs"))
     scalars = {name: rows for name, rows in others.items() if not rows.shape}
-    metadata = {
-        name.removeprefix("metadata/"): rows for name, rows in branch(arrays, "metadata", "metadata").items()
-    }
+    stored = branch(arrays, "metadata", "metadata")
+    metadata = {name.removeprefix("metadata/"): rows for name, rows in stored.items()}
     structure.attributes = attributes | nested(scalars) | nested(metadata)
     return structure
 
@@ -72,7 +70,7 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
     keys = ["terminals", *flag_keys, f"{_GROUP}/first_reward"]
     keys += [*description.keys.values(), *description.final_keys.values()]
     require(arrays, *keys)
-    common_length({key: arrays[key] for key in keys})
+    common_length(present(arrays, *keys))
     columns = {name: arrays[key] for name, key in description.keys.items()}
     require(columns, "actions", "rewards", nested="observations")
     finals = {name: arrays[key] for name, key in description.final_keys.items()}
@@ -89,17 +87,10 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
             unused_option(warnings, option, "the file records where each episode ends")
     alignment = chosen_alignment(options)
     extras = without(columns, "observations", "actions", "rewards")
-    run = Run(
-        {name: rows for name, rows in columns.items() if name not in extras},
-        extras,
-        load_flags("terminals", arrays["terminals"]),
-        ends,
-        truncated,
-        finals,
-        has_final,
-        has_last_action,
-        one_per_row("first_reward", arrays[f"{_GROUP}/first_reward"]),
-    )
+    main = {name: rows for name, rows in columns.items() if name not in extras}
+    terminals = load_flags("terminals", arrays["terminals"])
+    first_rewards = one_per_row("first_reward", arrays[f"{_GROUP}/first_reward"])
+    run = Run(main, extras, terminals, ends, truncated, finals, has_final, has_last_action, first_rewards)
     return FileStructure(
         [run],
         alignment,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ._containers.folders import entries, is_ignored
 from ._containers.input import Input
-from .registry import FORMATS, recognise
+from .registry import candidates, recognise
 
 
 def is_dataset(path: Path) -> bool:
@@ -43,17 +43,13 @@ def source_files(path: Path) -> list[Path]:
 def _files_below(root: Path) -> list[Path]:
     if not root.is_dir():
         return [root]
-    return sorted(
-        path
-        for path in root.rglob("*")
-        if path.is_file() and not any(map(is_ignored, path.relative_to(root).parts))
-    )
+    files = filter(Path.is_file, root.rglob("*"))
+    return sorted(path for path in files if not any(map(is_ignored, path.relative_to(root).parts)))
 
 
 def _companions(path: Path) -> list[Path]:
     try:
         with Input(path) as file:
-            formats = [format for format in FORMATS.values() if file.container in format.containers]
-            return [companion for format in formats for companion in format.companions(file)]
+            return [companion for format in candidates(file) for companion in format.companions(file)]
     except Exception:  # A damaged file has none, and is reported when it is opened.
         return []

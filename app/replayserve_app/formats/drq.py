@@ -1,10 +1,10 @@
 """DrQ-v2 and ExORL: an .npz file per episode."""
 
 from ._containers.input import Input
-from ._containers.names import without
+from ._containers.names import present, without
 from ._reading import timesteps
 from ._reading.checks import common_length, require
-from ._reading.structure import Format, Run
+from ._reading.structure import Run
 
 _KEYS = ("observation", "action", "discount")
 
@@ -16,7 +16,7 @@ def _is_episode(file: Input) -> bool:
 def _run(file: Input) -> Run:
     arrays = file.arrays
     require(arrays, *_KEYS)
-    length = common_length({key: arrays[key] for key in (*_KEYS, "reward") if key in arrays})
+    length = common_length(present(arrays, *_KEYS, "reward"))
     terminals = timesteps.zero_discounts(arrays, length)
     terminals[:1] = False
     columns = timesteps.main_columns(arrays, {"observations": arrays["observation"]})
@@ -24,10 +24,4 @@ def _run(file: Input) -> Run:
     return Run.episode(columns, extras, terminals, truncated=not terminals[-1:].any())
 
 
-FORMAT = Format(
-    "drq",
-    ("npz", "folder"),
-    lambda file: timesteps.recognises(file, _is_episode),
-    lambda file, options: timesteps.read_structure(file, _run),
-    implied={"stored_reward_timing": "arrival"},
-)
+FORMAT = timesteps.make_format("drq", ("npz", "folder"), _is_episode, _run)

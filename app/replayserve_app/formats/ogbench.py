@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from ..model import Warnings
 from ._containers.input import Input
-from ._containers.names import without
+from ._containers.names import present, without
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require
 from ._reading.structure import Alignment, FileStructure, Format, Run
 
 _KEYS = ("observations", "actions", "terminals")
 _ALIGNMENT = Alignment(
-    "no rewards; an episode's last row is its final observation", True, has_last_action=True
+    "no rewards; an episode's last row is its final observation", final_row=True, has_last_action=True
 )
 
 
@@ -24,12 +23,11 @@ def _recognises(file: Input) -> bool:
 def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays = file.arrays
     require(arrays, *_KEYS)
-    length = common_length({key: arrays[key] for key in _KEYS})
-    columns = {key: arrays[key] for key in ("observations", "actions")}
+    length = common_length(present(arrays, *_KEYS))
+    columns = present(arrays, "observations", "actions")
     ends = load_flags("terminals", arrays["terminals"])
-    return FileStructure(
-        [Run(columns, without(arrays, *_KEYS), np.zeros(length, bool), ends, ends)], _ALIGNMENT, Warnings()
-    )
+    run = Run(columns, without(arrays, *_KEYS), np.zeros(length, bool), ends, truncated=ends)
+    return FileStructure([run], _ALIGNMENT)
 
 
 FORMAT = Format("ogbench", ("npz",), _recognises, _read)

@@ -12,7 +12,7 @@ from ..model import Array, Piece, Recording
 from ..schema import column_flaw, is_main
 from ._containers.archives import unpack
 from ._containers.input import Input
-from ._containers.names import listed, without
+from ._containers.names import by_group, listed, without
 from ._containers.rows import Rows
 from ._reading import flat
 from ._reading.assemble import assemble
@@ -57,10 +57,8 @@ def open_recording(
             check_options(options, format.name, format.options, format.implied)
             recording = assemble(format.name, format.read(file, options), options)
             # Encoded images, and datasets of many files, are larger than any one container declares.
-            file.check_size(
-                recording.expected_steps
-                * sum(column.row_bytes for column in recording.header.columns.values())
-            )
+            step_bytes = sum(column.row_bytes for column in recording.header.columns.values())
+            file.check_size(recording.expected_steps * step_bytes)
         recording.pieces = guarded(recording.pieces, refusals)
         yield recording
 
@@ -74,12 +72,9 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
         given = {name: Rows.of(array) for name, array in arrays.items()}
         others = without(given, "observations", "next_observations")
         if unknown := [name for name in others if name not in flat.KEYS and not name.startswith(_EXTRAS)]:
-            raise InvalidRequest(
-                f"has unknown arrays {listed(unknown)}; use {', '.join(flat.KEYS)} or extras/<name>"
-            )
-        extras = {
-            name.removeprefix(_EXTRAS): rows for name, rows in given.items() if name.startswith(_EXTRAS)
-        }
+            known = ", ".join(flat.KEYS)
+            raise InvalidRequest(f"has unknown arrays {listed(unknown)}; use {known} or extras/<name>")
+        extras = by_group(given).get("extras", {})
         if taken := [name for name in extras if is_main(name)]:
             raise InvalidRequest(f"has extras named like the main columns: {listed(taken)}; rename them")
 
@@ -88,9 +83,8 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
         length = structure.runs[0].length
         for name, rows in given.items():
             if flaw := column_flaw(name, rows.dtype, rows.shape, length):
-                raise InvalidRequest(
-                    f"has {length} steps, and {name!r:.300} {flaw}: its shape is {list(rows.shape)}"
-                )
+                shape = list(rows.shape)
+                raise InvalidRequest(f"has {length} steps, and {name!r:.300} {flaw}: its shape is {shape}")
         structure.tuples = list(dict.fromkeys(name.removeprefix(_EXTRAS) for name in tuples))
         recording = assemble("arrays", structure, options)
     recording.pieces = guarded(recording.pieces, _as_invalid_request)

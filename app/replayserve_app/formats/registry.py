@@ -34,5 +34,9 @@ def recognise(file: Input) -> Format | None:
     stated = file.hdf5.attrs.get("replayserve_format") if file.container == "hdf5" else None
     if isinstance(stated, str) and stated in FORMATS and "hdf5" in FORMATS[stated].containers:
         return FORMATS[stated]
-    candidates = (format for format in FORMATS.values() if file.container in format.containers)
-    return next((format for format in candidates if format.recognises(file)), None)
+    return next((format for format in candidates(file) if format.recognises(file)), None)
+
+
+def candidates(file: Input) -> list[Format]:
+    """The formats that can come in the container of `file`."""
+    return [format for format in FORMATS.values() if file.container in format.containers]

@@ -6,21 +6,25 @@ from replayserve.errors import BadFile
 
 from ..model import Warnings
 from ._containers.input import Input
-from ._containers.names import branch, by_group, natural_order, without
+from ._containers.names import branch, by_group, natural_order, present, without
 from ._containers.rows import Rows
 from ._reading.base_options import BaseOptions
 from ._reading.checks import check_successors, common_length, load_flags, require
 from ._reading.structure import EPISODE_ROWS, FileStructure, Format, Run, chosen_alignment
 
 
+def _recognises(file: Input) -> bool:
+    return any(name.startswith("data/demo_") for name in file.arrays)
+
+
 def _read(file: Input, options: BaseOptions) -> FileStructure:
     groups = by_group(file.arrays)
-    demos = {
-        name: demo for name, demo in by_group(groups.get("data", {})).items() if name.startswith("demo_")
-    }
+    in_data = by_group(groups.get("data", {}))
+    demos = {name: demo for name, demo in in_data.items() if name.startswith("demo_")}
     if not demos:
         raise BadFile("has no groups data/demo_<n>")
-    runs = {name: _run(demos[name], f"data/{name}") for name in sorted(demos, key=natural_order)}
+    names = sorted(demos, key=natural_order)
+    runs = [_run(demos[name], f"data/{name}") for name in names]
     alignment, warnings, attributes = chosen_alignment(options), Warnings(), dict(file.hdf5["data"].attrs)
     if "problem_info" in attributes or "bddl_file_name" in attributes:
         warnings.add(
@@ -28,15 +32,13 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
             "LIBERO records each observation after the action in its row. The rows were kept as stored: "
             "the action that was taken on seeing `observations` is `next_actions`.",
         )
-    kept = [name for name, run in runs.items() if run.length > alignment.final_row]
+    kept = [name for name, run in zip(names, runs, strict=True) if run.length > alignment.final_row]
     numbers = {name.encode(): i for i, name in enumerate(kept)}
     splits = {
         split: sorted({numbers[name] for name in rows.load().ravel().tolist() if name in numbers})
         for split, rows in groups.get("mask", {}).items()
     }
-    return FileStructure(
-        list(runs.values()), alignment, warnings, EPISODE_ROWS, attributes=attributes, splits=splits
-    )
+    return FileStructure(runs, alignment, warnings, EPISODE_ROWS, attributes=attributes, splits=splits)
 
 
 def _run(arrays: dict[str, Rows], where: str) -> Run:
@@ -48,7 +50,7 @@ def _run(arrays: dict[str, Rows], where: str) -> Run:
         )
     require(arrays, "actions", nested="obs", where=where)
     check_successors(observations, successors, f"{where}/next_obs")
-    columns = observations | {name: arrays[name] for name in ("actions", "rewards") if name in arrays}
+    columns = observations | present(arrays, "actions", "rewards")
     length = common_length(columns | branch(arrays, "dones", "dones"), where)
     # `dones` marks every step that ends in success, so it never ends an episode: only the group does.
     dones = load_flags("dones", arrays["dones"]) if "dones" in arrays else np.zeros(length, bool)
@@ -58,10 +60,4 @@ def _run(arrays: dict[str, Rows], where: str) -> Run:
     return run
 
 
-FORMAT = Format(
-    "robomimic",
-    ("hdf5",),
-    lambda file: any(name.startswith("data/demo_") for name in file.arrays),
-    _read,
-    ("stored_reward_timing",),
-)
+FORMAT = Format("robomimic", ("hdf5",), _recognises, _read, ("stored_reward_timing",))

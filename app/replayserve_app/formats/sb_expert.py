@@ -4,10 +4,10 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from ..model import Column, Warnings
+from ..model import Column
 from ._containers import image_files
 from ._containers.input import Input
-from ._containers.names import without
+from ._containers.names import present, without
 from ._containers.rows import Rows
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require
@@ -23,7 +23,7 @@ def _recognises(file: Input) -> bool:
 def _read(file: Input, options: BaseOptions) -> FileStructure:
     arrays = file.arrays
     require(arrays, "obs", "actions", "episode_starts")
-    length = common_length({key: arrays[key] for key in (*_NAMES, "episode_starts") if key in arrays})
+    length = common_length(present(arrays, *_NAMES, "episode_starts"))
     columns = {name: arrays[key] for key, name in _NAMES.items() if key in arrays}
     if _names_images(arrays["obs"]):
         images = image_files.ImageFiles(file, [_image_name(path) for path in arrays["obs"].load().ravel()])
@@ -34,7 +34,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     extras = without(arrays, *_NAMES, "episode_starts", "episode_returns")
     # The file does not say why an episode ended, and a time limit must never pass for a terminal.
     run = Run(columns, extras, np.zeros(length, bool), ends, truncated=ends)
-    return FileStructure([run], chosen_alignment(options), Warnings())
+    return FileStructure([run], chosen_alignment(options))
 
 
 def _names_images(observations: Rows) -> bool:

@@ -6,7 +6,7 @@ from replayserve.errors import BadFile
 
 from ..model import Array, Warnings
 from ._containers.input import Input
-from ._containers.names import branch, by_group, is_under, without
+from ._containers.names import branch, by_group, is_under, present, without
 from ._containers.rows import Rows, end_to_end
 from ._reading.base_options import BaseOptions
 from ._reading.checks import check_successors, common_length, load_flags, one_per_row, require, skip_column
@@ -42,14 +42,9 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         flags = terminated[order], done[order], truncated[order]
         runs.append(Run(main, others, *flags, following, bool(successors), row_numbers=order))
     settings = ("maxsize", "buffer_num", "stack_num")
-    return FileStructure(
-        runs,
-        chosen_alignment(options),
-        warnings,
-        "rows of the file's arrays, from 0",
-        split_at_jumps=True,
-        attributes={name: file.hdf5.attrs[name] for name in settings if name in file.hdf5.attrs},
-    )
+    attributes = {name: file.hdf5.attrs[name] for name in settings if name in file.hdf5.attrs}
+    alignment, numbering = chosen_alignment(options), "rows of the file's arrays, from 0"
+    return FileStructure(runs, alignment, warnings, numbering, split_at_jumps=True, attributes=attributes)
 
 
 def _unpickled_only(file: Input, warnings: Warnings) -> dict[str, Rows]:
@@ -58,7 +53,7 @@ def _unpickled_only(file: Input, warnings: Warnings) -> dict[str, Rows]:
     for name, rows in by_group(file.arrays).get("_meta", {}).items():
         if file.hdf5[f"_meta/{name}"].attrs.get("__data_type__", "ndarray") in ("ndarray", "Tensor"):
             arrays[name] = rows
-        elif any(is_under(name, root) for root in _MAIN):
+        elif is_under(name, *_MAIN):
             raise BadFile(f"holds {name!r} as a pickle, which is never loaded; store it as numeric arrays")
         else:
             skip_column(warnings, name, "is a pickle")
@@ -81,7 +76,7 @@ def _rings(file: Input, capacity: int) -> list[tuple[int, int, int]]:
     if "_offset" in file.arrays:
         names = ("_offset", "_lengths", "last_index")
         require(file.arrays, *names)
-        common_length({name: file.arrays[name] for name in names})
+        common_length(present(file.arrays, *names))
         values = zip(*(one_per_row(name, file.arrays[name]).load() for name in names), strict=True)
         rings = [(int(first), int(size), int(last - first + 1)) for first, size, last in values]
     else:

@@ -6,11 +6,11 @@ from replayserve.errors import BadFile
 
 from ..model import Array
 from ._containers.input import Input
-from ._containers.names import without
+from ._containers.names import present, without
 from ._containers.rows import Rows
 from ._reading import timesteps
 from ._reading.checks import common_length, load_flags, one_per_row, require
-from ._reading.structure import Format, Run
+from ._reading.structure import Run
 
 _MARKS = ("step_type", "is_first", "is_last", "is_terminal")
 _FIRST, _MIDDLE, _LAST = 0, 1, 2
@@ -34,7 +34,7 @@ def _run(file: Input) -> Run:
         observations = {f"observations/{name}": rows for name, rows in members.items()}
         extras = without(others, *members)
     columns = timesteps.main_columns(arrays, observations)
-    length = common_length(columns | {key: arrays[key] for key in (*_MARKS, "discount") if key in arrays})
+    length = common_length(columns | present(arrays, *_MARKS, "discount"))
 
     firsts, lasts = _boundaries(arrays, length)
     if "is_terminal" in arrays:
@@ -54,16 +54,9 @@ def _boundaries(arrays: dict[str, Rows], length: int) -> tuple[Array, Array]:
             raise BadFile(f"has the step_type {step_types[odd[0]]} in row {odd[0]}; it must be 0, 1 or 2")
         return step_types == _FIRST, step_types == _LAST
     rows = np.arange(length)
-    return (
-        load_flags("is_first", arrays["is_first"]) if "is_first" in arrays else rows == 0,
-        load_flags("is_last", arrays["is_last"]) if "is_last" in arrays else rows == length - 1,
-    )
+    firsts = load_flags("is_first", arrays["is_first"]) if "is_first" in arrays else rows == 0
+    lasts = load_flags("is_last", arrays["is_last"]) if "is_last" in arrays else rows == length - 1
+    return firsts, lasts
 
 
-FORMAT = Format(
-    "vd4rl",
-    ("hdf5", "npz", "folder"),
-    lambda file: timesteps.recognises(file, _is_member),
-    lambda file, options: timesteps.read_structure(file, _run),
-    implied={"stored_reward_timing": "arrival"},
-)
+FORMAT = timesteps.make_format("vd4rl", ("hdf5", "npz", "folder"), _is_member, _run)

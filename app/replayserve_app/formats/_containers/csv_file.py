@@ -58,11 +58,9 @@ class CsvFile:
                 if not any(map(str.strip, cells)):
                     continue
                 if len(cells) > width and any(map(str.strip, cells[width:])):
-                    raise BadFile(
-                        f"has {len(cells)} cells in row {number} but {width} in its header"
-                        + "; with decimal commas, save it with semicolons between cells"
-                        * (self.delimiter == ",")
-                    )
+                    problem = f"has {len(cells)} cells in row {number} but {width} in its header"
+                    remedy = "; with decimal commas, save it with semicolons between cells"
+                    raise BadFile(problem + remedy if self.delimiter == "," else problem)
                 yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
 
 

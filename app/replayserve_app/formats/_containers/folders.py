@@ -18,15 +18,10 @@ def is_ignored(name: str) -> bool:
 
 def entries(folder: Path) -> list[Path]:
     """The subfolders of `folder`, and those of its files that might be data, in natural order."""
-    return sorted(
-        (
-            path
-            for path in folder.iterdir()
-            if not is_ignored(path.name) and (path.is_dir() or _may_be_data(path))
-        ),
-        key=lambda path: natural_order(path.name),
-    )
+    visible = (path for path in folder.iterdir() if not is_ignored(path.name))
+    return sorted(filter(_may_be_data, visible), key=lambda path: natural_order(path.name))
 
 
 def _may_be_data(path: Path) -> bool:
-    return path.suffix.lower() not in _NOT_DATA_SUFFIXES and path.name.lower() not in _NOT_DATA_NAMES
+    has_other_purpose = path.suffix.lower() in _NOT_DATA_SUFFIXES or path.name.lower() in _NOT_DATA_NAMES
+    return path.is_dir() or not has_other_purpose

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -48,7 +47,7 @@ def audited_arrays(file: h5py.File) -> dict[str, Rows]:
             raise _refusal(name, "a dataset in external storage")
         if item.shape is not None:
             chunk_rows = storage.get_chunk()[0] if storage.get_layout() == h5d.CHUNKED else 0
-            arrays[name.decode(errors="replace")] = _rows(file, name, item.shape, item.dtype, chunk_rows)
+            arrays[name.decode(errors="replace")] = _rows(file, name, item, chunk_rows)
     return arrays
 
 
@@ -59,9 +58,9 @@ def _refusal(name: bytes, what: str) -> BadFile:
     )
 
 
-def _rows(
-    file: h5py.File, name: bytes, shape: tuple[int, ...], dtype: np.dtype[Any], chunk_rows: int
-) -> Rows:
+def _rows(file: h5py.File, name: bytes, item: h5d.DatasetID, chunk_rows: int) -> Rows:
+    shape, dtype = item.shape, item.dtype
+
     def open_plain() -> Read:
         dataset = h5py.Dataset(h5d.open(file.id, name), readonly=True)
         return lambda a, b: dataset[a:b] if shape else np.asarray(dataset[()])

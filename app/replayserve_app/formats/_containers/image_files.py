@@ -37,9 +37,8 @@ def locate_images(file: Input, first_name: str) -> ImageLocation:
             return location
     # Exports all number their images alike, so a neighbour named after another listing is not this one's.
     taken = {path.stem for path in neighbours if path.is_file() and path.suffix == file.path.suffix}
-    locations = [
-        location for path in neighbours if path.stem not in taken and (location := _location_in(path, name))
-    ]
+    searched = (_location_in(path, name) for path in neighbours if path.stem not in taken)
+    locations = [location for location in searched if location]
     if len(locations) > 1:
         places = listed(location.path.name for location in locations)
         raise BadFile(
@@ -60,9 +59,8 @@ def _location_in(path: Path, name: PurePosixPath) -> ImageLocation | None:
         members = checked_members(Input(path), archive)
     # Zipping a folder puts its name before every member's.
     prefixes = {PurePosixPath(), *(PurePosixPath(member.parts[0]) for member in members)}
-    return next(
-        (ImageLocation(path, prefix) for prefix in sorted(prefixes) if prefix / name in members), None
-    )
+    fitting = [prefix for prefix in prefixes if prefix / name in members]
+    return ImageLocation(path, min(fitting)) if fitting else None
 
 
 def companions(file: Input, first_name: str) -> list[Path]:

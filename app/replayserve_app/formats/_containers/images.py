@@ -44,12 +44,8 @@ def resize_planes(planes: Iterable[Array], size: int) -> Array:
     """Bicubic, to (C, size, size). Channels go one by one, so that none is taken for transparency."""
     from PIL import Image
 
-    return np.stack(
-        [
-            np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BICUBIC))
-            for plane in planes
-        ]
-    )
+    images = (Image.fromarray(plane).resize((size, size), Image.Resampling.BICUBIC) for plane in planes)
+    return np.stack([np.asarray(image) for image in images])
 
 
 def to_planes(frame: Array, column: Column) -> Array:
@@ -57,10 +53,15 @@ def to_planes(frame: Array, column: Column) -> Array:
     return frame[None] if frame.ndim == 2 else np.moveaxis(frame, 2, 0) if column.channels_last else frame
 
 
+def channel_count(column: Column) -> int:
+    return len(to_planes(np.broadcast_to(0, column.shape), column))
+
+
 def from_planes(planes: Array, column: Column) -> Array:
-    return (
-        planes[0] if len(column.shape) == 2 else np.moveaxis(planes, 0, 2) if column.channels_last else planes
-    )
+    """The inverse of `to_planes`."""
+    if len(column.shape) == 2:
+        return planes[0]
+    return np.moveaxis(planes, 0, 2) if column.channels_last else planes
 
 
 def frame_by_frame(rows: Rows, convert: Callable[[Array], Array], shape: tuple[int, ...]) -> Rows:
@@ -84,8 +85,7 @@ def frame_by_frame(rows: Rows, convert: Callable[[Array], Array], shape: tuple[i
 def resized(rows: Rows, size: int) -> Rows:
     """An image column at another size, with its channels where they were."""
     column = rows.column
-    channels = len(to_planes(np.broadcast_to(0, column.shape), column))
-    shape = from_planes(np.broadcast_to(0, (channels, size, size)), column).shape
+    shape = from_planes(np.broadcast_to(0, (channel_count(column), size, size)), column).shape
     if shape == column.shape:
         return rows
     return frame_by_frame(

@@ -18,8 +18,9 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), "") if i % 2 else (0, part) for i, part in enumerate(parts)]
 
 
-def is_under(name: str, root: str) -> bool:
-    return name == root or name.startswith(root + "/")
+def is_under(name: str, *roots: str) -> bool:
+    """Whether `name` is one of `roots`, or a member of one."""
+    return any(name == root or name.startswith(root + "/") for root in roots)
 
 
 def branch(arrays: Mapping[str, Rows], root: str, new_root: str = "observations") -> dict[str, Rows]:
@@ -28,7 +29,7 @@ def branch(arrays: Mapping[str, Rows], root: str, new_root: str = "observations"
 
 
 def without(arrays: Mapping[str, Rows], *roots: str) -> dict[str, Rows]:
-    return {name: rows for name, rows in arrays.items() if not any(is_under(name, root) for root in roots)}
+    return {name: rows for name, rows in arrays.items() if not is_under(name, *roots)}
 
 
 def by_group(arrays: Mapping[str, Rows]) -> dict[str, dict[str, Rows]]:
@@ -39,3 +40,8 @@ def by_group(arrays: Mapping[str, Rows]) -> dict[str, dict[str, Rows]]:
         if slash:
             groups.setdefault(group, {})[rest] = rows
     return groups
+
+
+def present(arrays: Mapping[str, Rows], *names: str) -> dict[str, Rows]:
+    """Those of the named arrays that exist, in the order of `names`."""
+    return {name: arrays[name] for name in names if name in arrays}

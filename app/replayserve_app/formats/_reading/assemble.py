@@ -30,16 +30,13 @@ from .structure import FileStructure, Run
 def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recording:
     warnings = structure.warnings
     runs = [_canonical(run, options, warnings) for run in structure.runs if run.length]
-    if len(runs) < len(structure.runs):
-        warnings.add(
-            "empty_episodes", "Episodes with no rows were dropped.", (), len(structure.runs) - len(runs)
-        )
+    if dropped := len(structure.runs) - len(runs):
+        warnings.add("empty_episodes", "Episodes with no rows were dropped.", count=dropped)
     if not runs:
         raise BadFile("has no steps")
     columns = _shared_columns(runs, warnings)
-    if options.image_size is not None and not any(
-        c.is_image for n, c in columns.items() if is_observation(n)
-    ):
+    has_images = any(column.is_image for key, column in columns.items() if is_observation(key))
+    if options.image_size is not None and not has_images:
         unused_option(warnings, "image_size", "no observation is an image")
 
     actions = columns["actions"]
@@ -53,9 +50,8 @@ def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recor
             run.columns["actions"] = run.columns["actions"].map(check, run.columns["actions"].column)
 
     tuples = numbered_branches(structure.tuples, columns)
-    header = Header(
-        name, columns, discrete, action_size, tuples, as_attributes(structure.attributes), structure.splits
-    )
+    attributes = as_attributes(structure.attributes)
+    header = Header(name, columns, discrete, action_size, tuples, attributes, structure.splits)
     steps = sum(run.length - structure.alignment.final_row * int(run.ends.sum()) for run in runs)
     pieces = cut_pieces(replace(structure, runs=runs), columns)
     return Recording(header, pieces, max(1, steps), structure.alignment.words, warnings)
@@ -83,12 +79,9 @@ def _canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
         if "missing_rewards" not in warnings.entries:
             warnings.add("missing_rewards", "No rewards were recorded, so they are 0.")
         columns["rewards"] = Rows.zeros(run.length, Column(np.dtype("<f4"), ()))
-    return replace(
-        run,
-        columns={name: _shaped(name, rows, options) for name, rows in columns.items()},
-        extras={},
-        successors={name: _shaped(name, rows, options) for name, rows in run.successors.items()},
-    )
+    columns = {name: _shaped(name, rows, options) for name, rows in columns.items()}
+    successors = {name: _shaped(name, rows, options) for name, rows in run.successors.items()}
+    return replace(run, columns=columns, extras={}, successors=successors)
 
 
 def _shaped(name: str, rows: Rows, options: BaseOptions) -> Rows:

@@ -7,7 +7,7 @@ import numpy as np
 from replayserve.errors import InvalidRequest
 
 from ...model import Warnings
-from .._containers.names import branch
+from .._containers.names import branch, present
 from .._containers.rows import Rows
 from .base_options import BaseOptions
 from .checks import check_successors, common_length, load_flags, require, unused_option, warn_at
@@ -22,12 +22,9 @@ def flat_structure(
 ) -> FileStructure:
     require(arrays, "actions", "terminals", nested="observations")
     observations, successors = branch(arrays, "observations"), branch(arrays, "next_observations")
-    columns = observations | {name: arrays[name] for name in ("actions", "rewards") if name in arrays}
-    length = common_length(
-        columns
-        | {name: arrays[name] for name in ("terminals", "timeouts") if name in arrays}
-        | branch(arrays, "next_observations", "next_observations")
-    )
+    columns = observations | present(arrays, "actions", "rewards")
+    flags = present(arrays, "terminals", "timeouts")
+    length = common_length(columns | flags | branch(arrays, "next_observations", "next_observations"))
     check_successors(observations, successors, "next_observations")
 
     warnings = Warnings()

@@ -80,11 +80,8 @@ class _Cutter:
         block["terminals"] = terminals
 
         last = np.flatnonzero(ends)
-        piece = Piece(
-            {name: block[name] for name in self.columns},
-            self._records(last, truncated),
-            self._finals(last, following),
-        )
+        columns = {name: block[name] for name in self.columns}
+        piece = Piece(columns, self._records(last, truncated), self._finals(last, following))
         self._inspect(piece, last)
         self.open_rows = len(ends) - 1 - int(last[-1]) if len(last) else self.open_rows + len(ends)
         return piece
@@ -129,10 +126,8 @@ class _Cutter:
         if following or not len(last):
             return {name: self._cast_final(name, rows[last]) for name, rows in following.items()}
         start, stop = self.start + int(last[0]), self.start + int(last[-1]) + 1
-        return {
-            name: self._cast_final(name, read(start, stop)[last - last[0]])
-            for name, read in self.successors.items()
-        }
+        wanted = ((name, read(start, stop)[last - last[0]]) for name, read in self.successors.items())
+        return {name: self._cast_final(name, rows) for name, rows in wanted}
 
     def _inspect(self, piece: Piece, last: Array) -> None:
         odd = np.zeros(len(piece.columns["terminals"]), bool)
@@ -171,9 +166,8 @@ def last_row_as_final(pieces: Iterable[Piece], alignment: Alignment) -> Iterator
     open_first_reward = 0.0
     for piece in pieces:
         held = 1 if waiting else 0
-        rows = {
-            name: np.concatenate([waiting[name], piece.columns[name]]) for name in waiting
-        } or piece.columns
+        rejoined = {name: np.concatenate([waiting[name], piece.columns[name]]) for name in waiting}
+        rows = rejoined or piece.columns
         count = len(rows["rewards"])
         last = piece.ends["stop"] - 1 + held
         firsts = np.concatenate([[0], last + 1])  # the last entry is of the episode that is still open
@@ -193,11 +187,9 @@ def last_row_as_final(pieces: Iterable[Piece], alignment: Alignment) -> Iterator
         ends["stop"] = np.searchsorted(steps, last[kept])
         ends["first_reward"] = first_rewards[:-1][kept] if "rewards" in late else 0
         ends["has_final"], ends["has_last_action"] = True, alignment.has_last_action
-        yield Piece(
-            {name: block[steps + (name in late)] for name, block in rows.items()},
-            ends,
-            {name: block[last[kept]] for name, block in rows.items() if name not in late},
-        )
+        columns = {name: block[steps + (name in late)] for name, block in rows.items()}
+        finals = {name: block[last[kept]] for name, block in rows.items() if name not in late}
+        yield Piece(columns, ends, finals)
 
 
 def merge_small(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
@@ -219,6 +211,11 @@ def _steps(piece: Piece) -> int:
     return len(piece.columns["rewards"])
 
 
+def _final_rows(piece: Piece, name: str) -> Array:
+    rows = piece.columns[name]
+    return piece.finals.get(name, np.zeros((len(piece.ends), *rows.shape[1:]), rows.dtype))
+
+
 def _joined(group: list[Piece]) -> Piece:
     if len(group) == 1:
         return group[0]
@@ -226,14 +223,6 @@ def _joined(group: list[Piece]) -> Piece:
     ends = np.concatenate([piece.ends for piece in group])
     starts = np.cumsum([0, *map(_steps, group[:-1])])
     ends["stop"] += np.repeat(starts, [len(piece.ends) for piece in group])
-    finals = {
-        name: np.concatenate(
-            [
-                piece.finals.get(name, np.zeros((len(piece.ends), *rows.shape[1:]), rows.dtype))
-                for piece in group
-            ]
-        )
-        for name, rows in columns.items()
-        if any(name in piece.finals for piece in group)
-    }
+    with_finals = [name for name in columns if any(name in piece.finals for piece in group)]
+    finals = {name: np.concatenate([_final_rows(piece, name) for piece in group]) for name in with_finals}
     return Piece(columns, ends, finals)

@@ -77,7 +77,7 @@ def chosen_alignment(options: BaseOptions, usual: Alignment = SAME_ROW) -> Align
 class FileStructure:
     runs: list[Run]
     alignment: Alignment
-    warnings: Warnings
+    warnings: Warnings = field(default_factory=Warnings)
     row_numbering: str = FILE_ROWS  # what the row numbers in warnings count
     split_at_jumps: bool = False  # end an episode where a row's successor is not the next row
     time_limit: int | None = None

@@ -12,13 +12,16 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ...model import Array, Warnings
+from ...model import Array
 from .._containers.folders import entries
 from .._containers.input import Input
 from .._containers.names import natural_order
 from .._containers.rows import Rows
 from .checks import one_per_row
-from .structure import EPISODE_ROWS, FILE_ROWS, Alignment, FileStructure, Run
+from .structure import EPISODE_ROWS, Alignment, FileStructure, Format, Run
+
+_IsMember = Callable[[Input], bool]
+_ReadRun = Callable[[Input], Run]
 
 _ALIGNMENT = Alignment(
     "actions and rewards are one row late; an episode's last row is its final observation",
@@ -27,7 +30,18 @@ _ALIGNMENT = Alignment(
 )
 
 
-def recognises(file: Input, is_member: Callable[[Input], bool]) -> bool:
+def make_format(name: str, containers: tuple[str, ...], is_member: _IsMember, read_run: _ReadRun) -> Format:
+    """A format whose dataset is a file that passes `is_member`, or a folder of such files."""
+    return Format(
+        name,
+        containers,
+        lambda file: recognises(file, is_member),
+        lambda file, options: read_structure(file, read_run),
+        implied={"stored_reward_timing": "arrival"},
+    )
+
+
+def recognises(file: Input, is_member: _IsMember) -> bool:
     """Whether `file` passes `is_member`, or is a folder of nothing but such files."""
     if file.container != "folder":
         return is_member(file)
@@ -44,9 +58,9 @@ def recognises(file: Input, is_member: Callable[[Input], bool]) -> bool:
     return True
 
 
-def read_structure(file: Input, read_run: Callable[[Input], Run]) -> FileStructure:
+def read_structure(file: Input, read_run: _ReadRun) -> FileStructure:
     if file.container != "folder":
-        return FileStructure([read_run(file)], _ALIGNMENT, Warnings(), FILE_ROWS)
+        return FileStructure([read_run(file)], _ALIGNMENT)
     runs = []
     for path in sorted(entries(file.path), key=_episode_order):
         try:
@@ -56,7 +70,7 @@ def read_structure(file: Input, read_run: Callable[[Input], Run]) -> FileStructu
             runs.append(read_run(member))
         except BadFile as problem:
             raise BadFile(f"has the file {path.name!r}, which {problem}") from problem
-    return FileStructure(runs, _ALIGNMENT, Warnings(), EPISODE_ROWS)
+    return FileStructure(runs, _ALIGNMENT, row_numbering=EPISODE_ROWS)
 
 
 def _episode_order(path: Path) -> tuple[int, list[tuple[int, str]]]:

@@ -8,6 +8,7 @@ import numpy as np
 from replayserve.errors import InvalidRequest
 
 from ...model import Array, StoredEpisodes, is_observation, rows_per_piece, step_ranges
+from ...schema import MAIN_NAMES
 from ...stopping import check_wanted
 
 
@@ -16,8 +17,7 @@ def observation_names(source: StoredEpisodes) -> list[str]:
 
 
 def extra_names(source: StoredEpisodes) -> list[str]:
-    main = ("actions", "rewards", "terminals")
-    return [name for name in source.header.columns if not is_observation(name) and name not in main]
+    return [name for name in source.header.columns if not is_observation(name) and name not in MAIN_NAMES]
 
 
 def walk(source: StoredEpisodes, lengths: Array) -> Iterator[tuple[slice, Array, Array]]:

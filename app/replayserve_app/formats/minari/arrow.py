@@ -33,12 +33,9 @@ def read_episodes(folder: Path, spaces: Spaces, step_keys: tuple[str, ...]) -> d
             arrays = _EpisodeFiles(parts).arrays(spaces)
         except (pa.ArrowException, OSError) as error:
             raise BadFile(f"has a table for {where} that is cut off or damaged ({error})") from error
-        episodes[where] = {
-            name: rows.between(0, max(0, rows.length - 1))
-            if any(is_under(name, key) for key in step_keys)
-            else rows
-            for name, rows in arrays.items()
-        }
+        per_step = {name: rows for name, rows in arrays.items() if is_under(name, *step_keys)}
+        unpadded = {name: rows.between(0, max(0, rows.length - 1)) for name, rows in per_step.items()}
+        episodes[where] = arrays | unpadded
     if not episodes:
         raise BadFile("has Minari's metadata.json, but neither main_data.hdf5 nor episode folders beside it")
     return episodes
@@ -51,15 +48,11 @@ class _EpisodeFiles:
     def arrays(self, spaces: Spaces) -> dict[str, Rows]:
         summaries = [_schema_and_length(part) for part in self.parts]
         schema, length = summaries[0][0], sum(rows for _, rows in summaries)
-        return {
-            "/".join(path): self._rows(path, field, length, spaces.shapes.get("/".join(path)))
-            for top in schema
-            for path, field in _leaves((top.name,), top)
-        }
+        leaves = (leaf for top in schema for leaf in _leaves((top.name,), top))
+        return {"/".join(path): self._rows(path, field, length, spaces) for path, field in leaves}
 
-    def _rows(
-        self, path: tuple[str, ...], field: pa.Field, length: int, shape: tuple[int, ...] | None
-    ) -> Rows:
+    def _rows(self, path: tuple[str, ...], field: pa.Field, length: int, spaces: Spaces) -> Rows:
+        shape = spaces.shapes.get("/".join(path))
         values, stored = field.type, []
         while pa.types.is_fixed_size_list(values):
             stored.append(values.list_size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model import Column, StoredEpisodes
 from ...stopping import check_wanted
-from .._containers.names import listed
+from .._containers.names import is_under, listed
 from .._writing import Exporter, losses
 from .._writing.episodes import by_episode, extra_names, observation_names, rows_with_final, values_of, walk
 
@@ -35,10 +35,8 @@ def _keys(source: StoredEpisodes) -> dict[str, str]:
     for name in observation_names(source) + extra_names(source):
         parts = name.split("/")
         is_member = [("/".join(parts[:i]) in source.header.tuples) for i in range(len(parts))]
-        key = "/".join(
-            f"_index_{part}" if member else part for part, member in zip(parts, is_member, strict=True)
-        )
-        keys[name] = key
+        marked = (f"_index_{part}" if member else part for part, member in zip(parts, is_member, strict=True))
+        keys[name] = "/".join(marked)
     taken = {key.split("/")[1] for key in keys.values() if key.startswith("infos/")}
     for name in extra_names(source):
         if not name.startswith("infos/"):
@@ -99,9 +97,8 @@ def _space(source: StoredEpisodes, name: str) -> dict[str, Any]:
     columns = source.header.columns
     if name in columns:
         return _box(columns[name])
-    members = dict.fromkeys(
-        key[len(name) + 1 :].partition("/")[0] for key in columns if key.startswith(name + "/")
-    )
+    below = (key.removeprefix(f"{name}/") for key in columns if is_under(key, name))
+    members = dict.fromkeys(key.partition("/")[0] for key in below)
     if name in source.header.tuples:
         return {"type": "Tuple", "subspaces": [_space(source, f"{name}/{i}") for i in range(len(members))]}
     return {"type": "Dict", "subspaces": {member: _space(source, f"{name}/{member}") for member in members}}
@@ -128,12 +125,8 @@ def _action_space(source: StoredEpisodes) -> dict[str, Any]:
             count = max(counts[0], (header.action_size or 0) - start[0])
             return {"type": "Discrete", "dtype": "int64", "start": start[0], "n": count}
         if counts.max() <= np.iinfo(column.dtype).max:
-            return {
-                "type": "MultiDiscrete",
-                "dtype": column.dtype.name,
-                "nvec": counts.tolist(),
-                "start": start.tolist(),
-            }
+            bounds = {"nvec": counts.tolist(), "start": start.tolist()}
+            return {"type": "MultiDiscrete", "dtype": column.dtype.name, **bounds}
     return _box(column) | _recorded_bounds(header.attributes.get("action_space"), least, most)
 
 

@@ -24,6 +24,7 @@ from .spaces import Spaces
 
 _ALIGNMENT = Alignment("each reward is on the row of its action; one more observation than steps", True)
 _ROW_NUMBERING = "observations of all the episodes laid end to end, from 0"
+_IMPLIED = {"stored_reward_timing": "action"}
 _MAIN_FILE, _METADATA = "main_data.hdf5", "metadata.json"
 _STEP_KEYS = ("actions", "rewards", "terminations", "truncations")
 _EPISODE = re.compile(r"episode_[0-9]+")
@@ -97,12 +98,10 @@ def _load_metadata(paths: list[Path]) -> dict[str, Any]:
 
 
 def _run(stored: dict[str, Rows], where: str, spaces: Spaces, warnings: Warnings) -> Run:
-    arrays = {
-        name: _decoded(rows, spaces.shapes.get(name), f"{where}/{name}") for name, rows in stored.items()
-    }
+    arrays = {key: _decoded(rows, spaces.shapes.get(key), f"{where}/{key}") for key, rows in stored.items()}
     require(arrays, "terminations", "truncations", nested="observations", where=where)
     require(arrays, nested="actions", where=where)
-    per_step = {name: rows for name, rows in arrays.items() if any(is_under(name, key) for key in _STEP_KEYS)}
+    per_step = {name: rows for name, rows in arrays.items() if is_under(name, *_STEP_KEYS)}
     steps, columns = common_length(per_step, where), branch(arrays, "observations")
     if (length := common_length(columns, where)) != steps + 1:
         raise BadFile(f"has columns of unequal length in {where}: {steps} steps but {length} observations")
@@ -152,11 +151,4 @@ def _decoded(rows: Rows, shape: tuple[int, ...] | None, what: str) -> Rows:
     return frame_by_frame(rows, frame, column.shape)
 
 
-FORMAT = Format(
-    "minari",
-    ("folder", "hdf5"),
-    _recognises,
-    _read,
-    implied={"stored_reward_timing": "action"},
-    companions=_companions,
-)
+FORMAT = Format("minari", ("folder", "hdf5"), _recognises, _read, implied=_IMPLIED, companions=_companions)

@@ -12,7 +12,7 @@ from replayserve.errors import InvalidRequest
 
 from ...model import Array, Column, StoredEpisodes
 from ...stopping import check_wanted
-from .._containers.images import encode_png, to_planes
+from .._containers.images import channel_count, encode_png, to_planes
 from .._writing import Exporter, losses
 from .._writing.episodes import as_vectors, late_rewards, observation_names, rows_with_final, walk
 
@@ -25,7 +25,7 @@ def _image_column(source: StoredEpisodes) -> Column | None:
     column = source.header.columns.get("observations")
     if column is None or not column.is_image:
         return None
-    return column if len(to_planes(np.broadcast_to(0, column.shape), column)) in (1, 3, 4) else None
+    return column if channel_count(column) in (1, 3, 4) else None
 
 
 def _losses(source: StoredEpisodes) -> list[str]:

@@ -24,6 +24,7 @@ from .exporter import SHAPE_NOTE
 
 IMAGE_SIZE = 84
 
+_OPTIONS = ("stored_reward_timing", "max_episode_steps")
 _KNOWN_NAME = re.compile(r"(episode|reward)s?|(observation|action)s?(?:[:_.-]?([0-9]{1,9}))?")
 
 
@@ -36,6 +37,10 @@ def _role(name: str) -> tuple[str, int] | None:
 def _find_csv(file: Input) -> CsvFile | None:
     # Two names are enough, so that a header that lacks another is told which.
     return CsvFile.find(file.path, lambda names: len({role[0] for role in map(_role, names) if role}) >= 2)
+
+
+def _recognises(file: Input) -> bool:
+    return _find_csv(file) is not None
 
 
 def _places(csv_file: CsvFile) -> dict[str, list[int]]:
@@ -88,10 +93,8 @@ def _parse(file: Input, csv_file: CsvFile, warnings: Warnings) -> _Parsed:
                 except BadFile:
                     unusable.add(place)
             if image_place is not None:
-                name = csv_file.names[image_place]
-                names += [
-                    _image_name(row[image_place], n, name) for n, row in zip(numbers, rows, strict=True)
-                ]
+                for number, row in zip(numbers, rows, strict=True):
+                    names.append(_image_name(row[image_place], number, csv_file.names[image_place]))
             with np.errstate(over="ignore"):
                 fits_float32 &= ((block.astype(np.float32) == block) | np.isnan(block)).all(axis=0)
             temporary.write(block.tobytes())
@@ -103,22 +106,15 @@ def _parse(file: Input, csv_file: CsvFile, warnings: Warnings) -> _Parsed:
 
     def columns(start: int, count: int) -> Rows:
         dtype = np.dtype(np.float32 if fits_float32[start : start + count].all() else np.float64)
-        return Rows.of(values[:, start : start + count]).map(
-            lambda b: b.astype(dtype), Column(dtype, (count,))
-        )
+        stored = Rows.of(values[:, start : start + count])
+        return stored.map(lambda block: block.astype(dtype), Column(dtype, (count,)))
 
     for place in sorted(unusable):
         skip_column(warnings, csv_file.names[place], "is not one column of numbers")
-    return _Parsed(
-        {kind: columns(main.index(places[0]), len(places)) for kind, places in groups.items()},
-        {
-            csv_file.names[place]: columns(i, 1).reshaped(())
-            for i, place in enumerate(others, len(main))
-            if place not in unusable
-        },
-        names,
-        np.concatenate(row_numbers),
-    )
+    by_kind = {kind: columns(main.index(places[0]), len(places)) for kind, places in groups.items()}
+    usable = {csv_file.names[place]: i for i, place in enumerate(others, len(main)) if place not in unusable}
+    extras = {name: columns(i, 1).reshaped(()) for name, i in usable.items()}
+    return _Parsed(by_kind, extras, names, np.concatenate(row_numbers))
 
 
 def _image_name(cell: str, row: int, column: str) -> str:
@@ -162,11 +158,4 @@ def _companions(file: Input) -> list[Path]:
     return image_files.companions(file, name) if name else []
 
 
-FORMAT = Format(
-    "minerva_csv",
-    ("text",),
-    lambda file: _find_csv(file) is not None,
-    _read,
-    ("stored_reward_timing", "max_episode_steps"),
-    companions=_companions,
-)
+FORMAT = Format("minerva_csv", ("text",), _recognises, _read, _OPTIONS, companions=_companions)

@@ -71,15 +71,13 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     dtype, count = _dtype(source, game), int(lengths.sum())
     width = sum(source.header.columns[name].width for name in game.own_columns)
     if game.kind == "turn_based":
-        count += sum(
-            int(np.count_nonzero(block)) for block in values_of(source, game.turn_columns[0], lengths + 1)
-        )
         lengths = lengths + 1
+        moved = values_of(source, game.turn_columns[0], lengths)
+        count += sum(int(np.count_nonzero(block)) for block in moved)
     width = {"single": width, "turn_based": width + 1, "simultaneous": 2 * width + 1}[game.kind]
     with path.open("wb") as file:
-        npy.write_array_header_1_0(
-            file, {"descr": dtype.str, "fortran_order": False, "shape": (count, width)}
-        )
+        header = {"descr": dtype.str, "fortran_order": False, "shape": (count, width)}
+        npy.write_array_header_1_0(file, header)
         for _, episodes, steps in walk(source, lengths):
             file.write(_rows(source, game, dtype, episodes, steps).tobytes())
     return [path]

@@ -18,6 +18,7 @@ from .._reading.checks import skip_column, unused_option, warn_at
 from .._reading.structure import FILE_ROWS, Alignment, FileStructure, Format, Run
 
 _ALIGNMENT = Alignment("no rewards; each row is an observation and the action taken in it")
+_OPTIONS = ("kind", "observation_size", "agent", "max_episode_steps")
 _MAX_SLOTS = 64
 
 
@@ -45,10 +46,8 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         if agent != "ego":
             raise InvalidRequest("has only one player with kind=single, so agent=partner does not apply")
         never = np.zeros(len(matrix), bool)
-        structure.runs, structure.time_limit = (
-            [Run(_player(matrix, size), {}, never, never, never)],
-            options.max_episode_steps,
-        )
+        structure.runs = [Run(_player(matrix, size), {}, never, never, never)]
+        structure.time_limit = options.max_episode_steps
         return structure
     if options.max_episode_steps is not None:
         unused_option(warnings, "max_episode_steps", "the file marks the end of each game")
@@ -87,9 +86,8 @@ def _turn_based(matrix: Array, size: int, other: str, warnings: Warnings) -> Run
     games = np.searchsorted(game_ends, own)
     is_last = np.append(games[1:] != games[:-1], True)
     message = f"Games in which only the {other} moves give no episode."
-    warn_at(
-        warnings, "empty_episodes", message, np.delete(game_ends, games[games < len(game_ends)]), FILE_ROWS
-    )
+    stepless = np.delete(game_ends, games[games < len(game_ends)])
+    warn_at(warnings, "empty_episodes", message, stepless, FILE_ROWS)
 
     # Every row of the other player falls before exactly one step, or after exactly one last step.
     stops = own + 1
@@ -128,10 +126,4 @@ def _slotted(values: Array, starts: Array, stops: Array, slots: int) -> Rows:
     return Rows((len(starts), slots, *values.shape[1:]), values.dtype, lambda: read)
 
 
-FORMAT = Format(
-    "pantheonrl",
-    ("npy",),
-    lambda file: True,
-    _read,
-    ("kind", "observation_size", "agent", "max_episode_steps"),
-)
+FORMAT = Format("pantheonrl", ("npy",), lambda file: True, _read, _OPTIONS)
