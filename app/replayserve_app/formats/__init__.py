@@ -1,4 +1,14 @@
-"""Files to episodes and back. Each format is one module, listed in `registry`."""
+"""Reads files into episodes, and writes episodes to files.
+
+Each format is one module or package here, and is listed in `registry`. A module imports only from the
+layers below its own:
+
+1. The entry points: `opening`, `discovery`, `export` and `options`.
+2. `registry`.
+3. The formats, which do not import each other.
+4. `_reading` and `_writing`, which do not import each other either.
+5. `_containers`.
+"""
 
 from .discovery import find_datasets, is_dataset, source_files
 from .export import file_suffix, write

@@ -56,7 +56,10 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
 
 
 def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
-    """An old file that release 1.1 saved again has the new marker and the old alignment."""
+    """Warn if the rewards look one row late although the file has a `version`.
+
+    That happens when release 1.1 loads an older file and saves it again without realigning it.
+    """
     if not rewards.is_numeric or rewards.column.width != 1 or ends.sum() < 3:
         return
     paid = np.concatenate([block.reshape(-1) != 0 for block in rewards.blocks()])
@@ -72,7 +75,7 @@ def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
 
 
 def _is_late(source: StoredEpisodes) -> bool:
-    """Only the older alignment has final observations, and it needs one for every episode."""
+    """Whether to write late rewards. That keeps final observations, but every episode must have one."""
     return bool(source.episodes["has_final"].all())
 
 
@@ -92,7 +95,8 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     names = observation_names(source)
     rewards = partial(late_rewards, source) if late else partial(source.read, "rewards")
     lengths = records["length"] + late
-    # Rows after the last flag are an unfinished episode, but d3rlpy refuses a file with no flag at all.
+    # An unfinished last episode is written with no end flag, unless it is the only episode, because d3rlpy
+    # refuses a file that has no flag at all.
     flagged = np.ones(len(records), bool)
     flagged[-1] = records["terminated"][-1] or records["truncated"][-1] or len(records) == 1
     with h5py.File(path, "w") as file:

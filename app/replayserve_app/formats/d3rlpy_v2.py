@@ -40,7 +40,10 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
 
 
 def _members(arrays: dict[str, Rows], stored: str, name: str) -> dict[str, str]:
-    """By column, the key `stored`, or the keys `stored_0`, `stored_1`, ... of a tuple that replaces it."""
+    """Map the column `name` to its key in the file, which is `stored`.
+
+    If the column is a tuple, map its members `name/0`, `name/1`, ... to `stored_0`, `stored_1`, ... instead.
+    """
     if stored in arrays:
         return {name: stored}
     members: dict[str, str] = {}

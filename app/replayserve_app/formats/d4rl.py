@@ -1,6 +1,6 @@
 """D4RL and DSRL: flat arrays, with episodes ending at `terminals` or `timeouts`.
 
-What that layout cannot say, an export keeps in the group `replayserve` and in a root attribute of the
+An export keeps whatever D4RL has no place for in the group `replayserve` and in a root attribute of the
 same name. Every array in the group has a row per step, because D4RL's own loaders index them all by row.
 """
 
@@ -32,8 +32,10 @@ _END_FLAGS = ("truncated", "has_final", "has_last_action")
 
 
 class _Description(BaseModel):
-    keys: dict[str, str]  # where each column is
-    final_keys: dict[str, str]  # where its final rows are, on the rows that end episodes
+    """The JSON in an export's root attribute."""
+
+    keys: dict[str, str]  # This maps each column to its HDF5 key.
+    final_keys: dict[str, str]  # These keys have a column's final rows, on the rows that end episodes.
     discrete_action: bool
     action_size: PositiveInt | None
     tuples: list[str]
@@ -42,7 +44,7 @@ class _Description(BaseModel):
 
 
 def _recognises(file: Input) -> bool:
-    # One key is enough, so that a file that lacks the others is told which.
+    # One key is enough, so that the refusal of an incomplete file can name the keys that it lacks.
     return any(name.partition("/")[0] in flat.KEYS for name in file.arrays)
 
 
@@ -51,7 +53,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     attributes = dict(file.hdf5.attrs) if file.container == "hdf5" else {}
     if _GROUP in attributes and f"{_GROUP}/ends" in arrays:
         return _read_export(arrays, _Description.model_validate_json(attributes[_GROUP]), options)
-    # Naming the format is the way to read a file that is meant to have no rewards.
+    # Rewards may be absent only if the user named the format, which shows that this is no mistake.
     require(arrays, "actions", *["rewards"] * (options.format is None), "terminals", nested="observations")
     others = without(arrays, *_RESERVED)
     extras = {name: rows for name, rows in others.items() if rows.shape}
@@ -105,7 +107,10 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
 
 
 def _action_size(description: _Description, actions: Rows) -> int | None:
-    """Release 0.1.0 exported the size that was first declared, even after an append had outgrown it."""
+    """The declared number of discrete actions, raised if necessary to cover the actions in the file.
+
+    Exports from release 0.1.0 state the size that was first declared, even if an append had exceeded it.
+    """
     if not (description.action_size and actions.dtype.kind in "iu" and actions.column.width == 1):
         return description.action_size
     return max([description.action_size, *(int(block.max()) + 1 for block in actions.blocks())])
@@ -138,7 +143,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     columns, records, description = source.header.columns, source.episodes, _describe(source)
     lengths = records["length"]
     total = int(lengths.sum())
-    # An unfinished episode before the last gets a timeout too, or other readers would run on past it.
+    # An unfinished episode before the last gets a timeout too, or other readers would join it to the next.
     timeouts = records["truncated"] | ~records["terminated"]
     timeouts[-1] = records["truncated"][-1]
     at_ends = {"timeouts": timeouts, f"{_GROUP}/ends": np.ones(len(records), bool)}

@@ -1,4 +1,4 @@
-"""Which paths in a folder are datasets, and which files make up each."""
+"""Finds the datasets in a folder, and the files that make up each of them."""
 
 from pathlib import Path
 
@@ -12,12 +12,12 @@ def is_dataset(path: Path) -> bool:
     try:
         with Input(path) as folder:
             return path.is_dir() and recognise(folder) is not None
-    except Exception:  # Something in it is damaged. Opening that file by itself will say how.
+    except Exception:  # Something in it is damaged. The damage is reported when that file is opened.
         return False
 
 
 def find_datasets(folder: Path) -> list[Path]:
-    """Files and folders below `folder` that may be datasets. Opening them tells whether they are."""
+    """The files and folders below `folder` that may be datasets. Only opening one proves that it is."""
     return _search(folder, set())
 
 
@@ -35,7 +35,7 @@ def _search(folder: Path, visited: set[Path]) -> list[Path]:
 
 
 def source_files(path: Path) -> list[Path]:
-    """Every file whose change changes the dataset at `path`."""
+    """Every file that belongs to the dataset at `path`, including those outside it, such as images."""
     roots = [path, *_companions(path)]
     return list(dict.fromkeys(file for root in roots for file in _files_below(root)))
 
@@ -51,5 +51,5 @@ def _companions(path: Path) -> list[Path]:
     try:
         with Input(path) as file:
             return [companion for format in candidates(file) for companion in format.companions(file)]
-    except Exception:  # A damaged file has none, and is reported when it is opened.
+    except Exception:  # The file is damaged, which is reported when it is opened.
         return []

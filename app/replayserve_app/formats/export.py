@@ -1,4 +1,4 @@
-"""Writing a dataset in a named format, unless that would lose something."""
+"""Writes a dataset in a named format, and refuses if that would lose data without the caller's consent."""
 
 from pathlib import Path
 
@@ -11,16 +11,20 @@ from .registry import WRITERS
 
 
 def file_suffix(format: str) -> str:
-    """Empty for a format whose datasets are folders."""
+    """The usual suffix of the format's files, or an empty string if its datasets are folders."""
     return _exporter(format).suffix
 
 
 def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = False) -> list[Path]:
-    """Returns the top-level paths written, `path` first. A refusal comes before anything is written."""
+    """Write `source` to `path`, and return the top-level paths that were made, with `path` first.
+
+    A refusal comes before anything is written.
+    """
     exporter = _exporter(format)
     if not len(source.episodes):
         raise InvalidRequest("The dataset has no episodes to write.")
-    for name in filter(name_flaw, source.header.columns):  # release 0.1.0 let these in through buffers
+    # A dataset that release 0.1.0 made from a replay buffer can have column names that are not valid.
+    for name in filter(name_flaw, source.header.columns):
         raise InvalidRequest(
             f"No file can hold the column name {name!r:.100}. Read the episodes, and create a dataset "
             "from them under another column name."

@@ -1,4 +1,4 @@
-"""OGBench: flat arrays with no rewards. `terminals` marks a trajectory's last row and is no termination."""
+"""OGBench: flat arrays with no rewards. `terminals` marks an episode's last row, not a termination."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _ALIGNMENT = Alignment(
 
 
 def _recognises(file: Input) -> bool:
-    # With any of these, the file is in D4RL's layout, where terminals mean what they say.
+    # With any of these, the file is D4RL's, where `terminals` does mark termination.
     others = ("rewards", "timeouts", "next_observations")
     return all(key in file.arrays for key in _KEYS) and not any(key in file.arrays for key in others)
 

@@ -1,4 +1,8 @@
-"""From a path to a Recording. Readers word their refusals to follow the file's name, which is added here."""
+"""Turns a path, or arrays that a program hands over, into a Recording.
+
+Readers word a refusal without its subject, as in "is missing 'actions'". This module puts the file's name
+before it.
+"""
 
 import errno
 from collections.abc import Callable, Iterator, Mapping
@@ -56,7 +60,7 @@ def open_recording(
             format = _format_of(file, options)
             check_options(options, format.name, format.options, format.implied)
             recording = assemble(format.name, format.read(file, options), options)
-            # Encoded images, and datasets of many files, are larger than any one container declares.
+            # Containers check only their own size, which leaves out decoded images and the other files.
             step_bytes = sum(column.row_bytes for column in recording.header.columns.values())
             file.check_size(recording.expected_steps * step_bytes)
         recording.pieces = guarded(recording.pieces, refusals)
@@ -64,7 +68,10 @@ def open_recording(
 
 
 def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderOptions) -> Recording:
-    """`tuples` names the branches whose members 0, 1, ... form a tuple. Every refusal is InvalidRequest."""
+    """Read arrays that follow D4RL's names and rules. Every refusal is an InvalidRequest.
+
+    `tuples` names the branches, such as "observations", whose members 0, 1, ... form a tuple.
+    """
     with _as_invalid_request():
         if options.format not in (None, "d4rl"):
             raise InvalidRequest(f"is arrays, which cannot be read with format={options.format!r}")
@@ -79,7 +86,7 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
             raise InvalidRequest(f"has extras named like the main columns: {listed(taken)}; rename them")
 
         structure = flat.flat_structure(given, extras, options, "rows of the arrays, from 0")
-        # A file's unusable extras are skipped with a warning, but a program can be told to fix its own.
+        # A file's unusable extra is skipped with a warning. Here it is refused, since it is easy to fix.
         length = structure.runs[0].length
         for name, rows in given.items():
             if flaw := column_flaw(name, rows.dtype, rows.shape, length):
@@ -94,6 +101,7 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
 def check_options(
     options: ReaderOptions, format: str, accepted: tuple[str, ...], implied: Mapping[str, str]
 ) -> None:
+    """Refuse any option that the format does not accept, unless its value is what the format does anyway."""
     harmless = {"episode_ends": "flags", **implied}
     for name, value in options.model_dump(exclude_none=True).items():
         if name not in _COMMON_OPTIONS + accepted and harmless.get(name) != value:
@@ -101,13 +109,17 @@ def check_options(
 
 
 def guarded(pieces: Iterator[Piece], guard: Callable[[], AbstractContextManager[None]]) -> Iterator[Piece]:
+    """Iterate inside `guard`. Pieces are read lazily, so errors can arise long after the file was opened."""
     with guard():
         yield from pieces
 
 
 @contextmanager
 def _refusals(label: str, hidden: list[str]) -> Iterator[None]:
-    """Parsers meet damage with nearly any exception, so all of them count as the file's fault."""
+    """Turn any exception into an Error whose message begins with `label` and shows no `hidden` path.
+
+    Parsers raise nearly any kind of exception on a damaged file, so an unknown kind becomes a BadFile.
+    """
     try:
         yield
     except Exception as error:
@@ -136,6 +148,7 @@ def _as_invalid_request() -> Iterator[None]:
 
 
 def _the_dataset(file: Input) -> Input:
+    """The file itself, or the one dataset that a zip or a folder holds."""
     if file.container == "zip":
         file = file.at(unpack(file))
     if file.container != "folder" or is_dataset(file.path):

@@ -1,4 +1,4 @@
-"""Every format, in the order in which they are tried. A new format needs its line here and nothing else."""
+"""Lists every format. A format's module defines `FORMAT`, and also `EXPORTER` if it can be written."""
 
 from importlib import import_module
 
@@ -6,6 +6,7 @@ from ._containers.input import Input
 from ._reading.structure import Format
 from ._writing import Exporter
 
+# Formats are tried in this order. A name here is that of the module, and equals its `FORMAT.name`.
 _NAMES = (
     "d3rlpy_v2",
     "tianshou",
@@ -18,7 +19,7 @@ _NAMES = (
     "ogbench",
     "minerva_csv",
     "pantheonrl",
-    "d4rl",  # last, because several others have its four main keys too
+    "d4rl",  # It follows the formats above, because several of them have its four main keys too.
 )
 
 _MODULES = {name: import_module(f"{__package__}.{name}") for name in _NAMES}
@@ -30,7 +31,7 @@ WRITERS: dict[str, Exporter] = {
 
 
 def recognise(file: Input) -> Format | None:
-    # An export may have a column named like another format's key, so it states its format.
+    # A d4rl export states its format, because one of its columns may be named like another format's key.
     stated = file.hdf5.attrs.get("replayserve_format") if file.container == "hdf5" else None
     if isinstance(stated, str) and stated in FORMATS and "hdf5" in FORMATS[stated].containers:
         return FORMATS[stated]

@@ -1,4 +1,4 @@
-"""robomimic, and LIBERO and Isaac Lab, which share its skeleton: a group `data/demo_<n>` per episode."""
+"""robomimic, LIBERO and Isaac Lab, which all keep each episode in an HDF5 group `data/demo_<n>`."""
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def _run(arrays: dict[str, Rows], where: str) -> Run:
     check_successors(observations, successors, f"{where}/next_obs")
     columns = observations | present(arrays, "actions", "rewards")
     length = common_length(columns | branch(arrays, "dones", "dones"), where)
-    # `dones` marks every step that ends in success, so it never ends an episode: only the group does.
+    # `dones` marks every step that ends in success, so only the end of the group ends an episode.
     dones = load_flags("dones", arrays["dones"]) if "dones" in arrays else np.zeros(length, bool)
     extras = without(arrays, "obs", "next_obs", "actions", "rewards", "dones")
     run = Run.episode(columns, extras, dones, truncated=not dones[-1:].any())

@@ -32,7 +32,8 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     ends = np.ones(length, bool)
     ends[:-1] = load_flags("episode_starts", arrays["episode_starts"])[1:]
     extras = without(arrays, *_NAMES, "episode_starts", "episode_returns")
-    # The file does not say why an episode ended, and a time limit must never pass for a terminal.
+    # The file does not say why an episode ended, so all are truncated.
+    # Taking a time limit for a terminal would be the worse mistake.
     run = Run(columns, extras, np.zeros(length, bool), ends, truncated=ends)
     return FileStructure([run], chosen_alignment(options))
 
@@ -42,7 +43,10 @@ def _names_images(observations: Rows) -> bool:
 
 
 def _image_name(recorded: str) -> str:
-    """The recorder puts its image folder beside the file, but notes paths as seen from where it ran."""
+    """The path of an image relative to the .npz file.
+
+    The recorder puts its image folder beside that file, but stores paths relative to its working directory.
+    """
     return "/".join(PureWindowsPath(recorded).parts[-2:])
 
 

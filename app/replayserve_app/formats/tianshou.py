@@ -48,7 +48,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
 
 
 def _unpickled_only(file: Input, warnings: Warnings) -> dict[str, Rows]:
-    """The arrays in `_meta`, less those that are the bytes of a pickle."""
+    """The arrays in `_meta`, except for those that hold the bytes of a pickle."""
     arrays = {}
     for name, rows in by_group(file.arrays).get("_meta", {}).items():
         if file.hdf5[f"_meta/{name}"].attrs.get("__data_type__", "ndarray") in ("ndarray", "Tensor"):
@@ -71,7 +71,7 @@ def _flags(arrays: dict[str, Rows]) -> tuple[Array, Array, Array]:
 
 
 def _rings(file: Input, capacity: int) -> list[tuple[int, int, int]]:
-    """Each ring in use, as its first row, its number of steps, and how far into it the oldest step is."""
+    """For each ring in use: its first row, its number of steps, and the offset of its oldest step."""
     attributes = file.hdf5.attrs
     if "_offset" in file.arrays:
         names = ("_offset", "_lengths", "last_index")

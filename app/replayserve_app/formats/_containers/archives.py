@@ -1,4 +1,4 @@
-"""Unpacking zips that nobody vouches for."""
+"""Unpacks zips safely, even if they come from an untrusted source."""
 
 import shutil
 import stat
@@ -11,12 +11,12 @@ from replayserve.errors import BadFile
 from .folders import is_ignored
 from .input import Input
 
-# What a file costs on disk beyond its bytes, so that a flood of empty members meets the size limit too.
+# Each member counts this many bytes more than its size, so that very many empty ones exceed the limit too.
 _MEMBER_OVERHEAD = 512
 
 
 def inner_path(name: str) -> PurePosixPath:
-    """`name` as a relative path that stays below where it starts."""
+    """Parse `name` as a relative path, and refuse it if it could lead out of the dataset's folder."""
     path = PurePosixPath(name.replace("\\", "/"))
     if path.is_absolute() or PureWindowsPath(name).drive or ".." in path.parts or "\0" in name:
         raise BadFile(f"names the path {name[:200]!r}, which leaves the dataset's folder")
@@ -24,7 +24,10 @@ def inner_path(name: str) -> PurePosixPath:
 
 
 def checked_members(file: Input, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
-    """The archive's files. zipfile never reads past a member's declared size, so their sum is a bound."""
+    """The archive's files by path, after refusing any that are unsafe or too large.
+
+    zipfile never reads past a member's declared size, so the sum of those sizes bounds what is unpacked.
+    """
     members = {}
     for member in archive.infolist():
         path = inner_path(member.filename)

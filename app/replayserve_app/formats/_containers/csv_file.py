@@ -1,4 +1,4 @@
-"""A CSV file as people save it: any common delimiter, decimal commas, titles, and empty rows."""
+"""Reads CSV files as people save them, with any common delimiter, decimal commas, titles and empty rows."""
 
 import csv
 import re
@@ -26,10 +26,11 @@ class CsvFile:
     path: Path
     delimiter: str
     header_row: int  # Rows are counted from 1, as editors show them.
-    names: list[str]  # as written; empty for an unnamed column
+    names: list[str]  # These are as the file has them. An unnamed column has an empty string.
 
     @classmethod
     def find(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "CsvFile | None":
+        """Look near the top of the file for a row and a delimiter that give names which pass `is_header`."""
         with _open(path) as text:
             for row, line in enumerate(islice(_lines(text), _MAX_TITLE_ROWS), 1):
                 for delimiter in filter(line.__contains__, _DELIMITERS):
@@ -44,7 +45,10 @@ class CsvFile:
         return None
 
     def blocks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
-        """The rows below the header that are not empty, with their numbers. Each has a cell per name."""
+        """Yield (row numbers, rows) for the rows below the header that are not empty.
+
+        Each row is padded or cut to one cell per name.
+        """
         rows = self._rows()
         while block := list(islice(rows, max(1, _BLOCK_CELLS // len(self.names)))):
             yield [number for number, _ in block], [cells for _, cells in block]
@@ -85,11 +89,13 @@ class NumberParser:
     def __init__(self, csv_file: CsvFile) -> None:
         self._names = csv_file.names
         self._usual_mark = "," if csv_file.delimiter == ";" else "."
-        self._decimal_marks: set[str] = set()  # seen in a cell that leaves no doubt, such as 0,5
-        self._doubts: dict[str, str] = {}  # by mark, the first cell like 1,234
+        # These marks were seen in a cell where they can only mark decimals, such as 0,5.
+        self._decimal_marks: set[str] = set()
+        # For each mark, this describes the first cell that could be read both ways, such as 1,234.
+        self._doubts: dict[str, str] = {}
 
     def parse(self, numbers: list[int], rows: list[list[str]], columns: Sequence[int]) -> Array:
-        """float64 (rows, columns)."""
+        """The given columns as a float64 array of shape (rows, columns). `numbers` are for messages."""
         cells = list(chain.from_iterable([row[column] for column in columns] for row in rows))
 
         def place(i: int) -> str:
@@ -115,7 +121,10 @@ class NumberParser:
         return values.reshape(len(rows), len(columns))
 
     def refuse_ambiguity(self) -> None:
-        """Call this after the last block: any cell of the file can settle what a mark means."""
+        """Refuse the file if a point or comma could mark either decimals or thousands.
+
+        Call this after the last block, because any cell of the file can settle what a mark means.
+        """
         seen = self._decimal_marks | self._doubts.keys()
         for mark, cell in sorted(self._doubts.items()):
             if mark not in self._decimal_marks and seen != {self._usual_mark}:

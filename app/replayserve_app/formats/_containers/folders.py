@@ -13,6 +13,7 @@ _NOT_DATA_NAMES = {"readme", "license", "licence", "copying", "notice", "makefil
 
 
 def is_ignored(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left behind by an operating system or a tool."""
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "lost+found")
 
 

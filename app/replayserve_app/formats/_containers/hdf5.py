@@ -1,4 +1,4 @@
-"""An HDF5 file as named arrays, after an audit that it leads nowhere outside itself."""
+"""Reads an HDF5 file as named arrays, after checking that it refers to no other file."""
 
 from collections.abc import Iterator
 from math import prod
@@ -13,8 +13,9 @@ from replayserve.errors import BadFile
 from ...model import Array
 from .rows import Read, Rows
 
-# A chunk is decompressed whole, however little of it is read. So reads take all the chunks that share
-# a range of rows at once: at least MIN_SLAB bytes, and more than MAX_SLAB only if one row is.
+# HDF5 decompresses a whole chunk, however little of it is read. Chunked data is therefore read in slabs,
+# which are ranges of rows that cover whole chunks. A slab has about MIN_SLAB bytes, or more if its chunks
+# need that, and exceeds MAX_SLAB only if a single row does.
 MIN_SLAB = 1 << 20
 MAX_SLAB = 192 << 20
 
@@ -29,7 +30,7 @@ def open_hdf5(path: Path) -> h5py.File:
 
 
 def audited_arrays(file: h5py.File) -> dict[str, Rows]:
-    """Every dataset, by its path. No link is followed until all of them are known to be ordinary."""
+    """Every HDF5 dataset, by its path. No link is followed until all are known to be hard links."""
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
     for name, link_type in links:

@@ -1,4 +1,4 @@
-"""Frames that a dataset names instead of holding: files in a zip, in a folder, or loose beside it."""
+"""Reads frames that a dataset lists by file name, from a zip, from a folder, or from beside the dataset."""
 
 import zipfile
 from dataclasses import dataclass
@@ -21,21 +21,26 @@ _MAX_FILE_BYTES = 128 << 20
 
 @dataclass(frozen=True)
 class ImageLocation:
-    """Where a dataset's images are: a folder or a zip, and the folder within that."""
+    """The folder or zip at `path` holds a dataset's images, in its subfolder `prefix`."""
 
     path: Path
     prefix: PurePosixPath
 
 
 def locate_images(file: Input, first_name: str) -> ImageLocation:
-    """A zip or folder named after the file, else its own folder, else the one neighbour with the image."""
+    """Find where the images are by looking for the first one.
+
+    A zip or folder named after the file is tried first, then the file's own folder, and then the other zips
+    and folders beside it, of which exactly one must have the image.
+    """
     name = inner_path(first_name)
     neighbours = [] if file.alone else entries(file.path.parent)
     namesakes = [path for path in neighbours if path.stem == file.path.stem or path.name == file.path.stem]
     for path in namesakes + ([] if file.alone else [file.path.parent]):
         if location := _location_in(path, name):
             return location
-    # Exports all number their images alike, so a neighbour named after another listing is not this one's.
+    # Every export gives its images the same names, so skip a zip or folder that is named after another
+    # file of this kind: it holds that file's images.
     taken = {path.stem for path in neighbours if path.is_file() and path.suffix == file.path.suffix}
     searched = (_location_in(path, name) for path in neighbours if path.stem not in taken)
     locations = [location for location in searched if location]
@@ -64,6 +69,7 @@ def _location_in(path: Path, name: PurePosixPath) -> ImageLocation | None:
 
 
 def companions(file: Input, first_name: str) -> list[Path]:
+    """The paths outside `file` that hold its images."""
     location = locate_images(file, first_name)
     if location.path != file.path.parent:
         return [location.path]
@@ -73,6 +79,8 @@ def companions(file: Input, first_name: str) -> list[Path]:
 
 
 class ImageFiles:
+    """A dataset's images, decoded on demand. `first` is the first one, with shape (C, H, W)."""
+
     def __init__(self, file: Input, names: list[str]) -> None:
         self._names, self._untrusted = names, file.untrusted
         self._location = locate_images(file, names[0])
@@ -84,7 +92,7 @@ class ImageFiles:
         self.first = self._planes(0)
 
     def frames(self, column: Column, size: int | None = None) -> Rows:
-        """All images in the layout of `column`, resized if `size` is given."""
+        """All the images in the shape of `column`, resized to `size` by `size` if that is given."""
 
         def frame(number: Array) -> Array:
             planes = self._planes(int(number))

@@ -1,4 +1,4 @@
-"""Decoding, resizing and encoding frames. Pillow is imported only when there are any."""
+"""Decodes, resizes and encodes frames. Pillow is imported only when a dataset has images."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
@@ -13,11 +13,11 @@ from .rows import Rows
 # Pillow has many more decoders, and some of them run other programs.
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF")
 _MAX_PIXELS = 1 << 25
-_MODES = {"L": "L", "1": "L", "RGBA": "RGBA"}  # all others become RGB
+_MODES = {"L": "L", "1": "L", "RGBA": "RGBA"}  # Any other mode becomes RGB.
 
 
 def decode(data: bytes, what: str) -> Array:
-    """uint8 (H, W), (H, W, 3) or (H, W, 4)."""
+    """Decode to uint8 of shape (H, W), (H, W, 3) or (H, W, 4). Messages call the image `what`."""
     from PIL import Image
 
     try:
@@ -32,7 +32,7 @@ def decode(data: bytes, what: str) -> Array:
 
 
 def encode_png(frame: Array) -> bytes:
-    """`frame` is (H, W, C)."""
+    """Encode a frame of shape (H, W, C)."""
     from PIL import Image
 
     buffer = io.BytesIO()
@@ -41,7 +41,10 @@ def encode_png(frame: Array) -> bytes:
 
 
 def resize_planes(planes: Iterable[Array], size: int) -> Array:
-    """Bicubic, to (C, size, size). Channels go one by one, so that none is taken for transparency."""
+    """Resize to (C, size, size) with bicubic interpolation.
+
+    Each channel is resized by itself, so that Pillow does not take a fourth one for transparency.
+    """
     from PIL import Image
 
     images = (Image.fromarray(plane).resize((size, size), Image.Resampling.BICUBIC) for plane in planes)
@@ -65,7 +68,10 @@ def from_planes(planes: Array, column: Column) -> Array:
 
 
 def frame_by_frame(rows: Rows, convert: Callable[[Array], Array], shape: tuple[int, ...]) -> Rows:
-    """Images of `shape`, each made from one row. Few rows are held at once, as they may be far larger."""
+    """Images of `shape`, each of which `convert` makes from one row.
+
+    Only a few rows are held at once, because a row may be far larger than its image, or far smaller.
+    """
 
     def convert_block(block: Array) -> Array:
         frames = np.empty((len(block), *shape), np.uint8)
@@ -83,7 +89,7 @@ def frame_by_frame(rows: Rows, convert: Callable[[Array], Array], shape: tuple[i
 
 
 def resized(rows: Rows, size: int) -> Rows:
-    """An image column at another size, with its channels where they were."""
+    """Resize the images of a column, keeping their channels on the same axis."""
     column = rows.column
     shape = from_planes(np.broadcast_to(0, (channel_count(column), size, size)), column).shape
     if shape == column.shape:

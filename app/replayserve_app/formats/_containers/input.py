@@ -1,4 +1,4 @@
-"""A file or folder on its way to a reader, and what kind of container it is."""
+"""Opens a file or folder for a reader, and tells from its content what kind of container it is."""
 
 import zipfile
 from contextlib import ExitStack
@@ -19,14 +19,14 @@ _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 @dataclass
 class Input:
-    """Use it in a `with` block, which closes whatever the reader opened."""
+    """A path to read, with the limits that apply to it. A `with` block closes whatever the reader opened."""
 
     path: Path
     scratch: Path | None = None
     max_bytes: int | None = None
-    # An upload that came as a single file has no neighbours: what lies beside it is the server's.
+    # This is set for an upload of a single file, because the files beside it belong to the server.
     alone: bool = False
-    untrusted: bool = False
+    untrusted: bool = False  # If this is set, symbolic links to images may not leave their folder.
     resources: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> "Input":
@@ -40,12 +40,13 @@ class Input:
         return Input(path, self.scratch, self.max_bytes, False, self.untrusted, self.resources)
 
     def check_size(self, expanded: int) -> None:
+        """Refuse the file if `expanded`, its size in bytes once unpacked or decoded, is over the limit."""
         if self.max_bytes is not None and expanded > self.max_bytes:
             raise TooLarge(f"expands to {expanded:,} bytes, more than the limit of {self.max_bytes:,}")
 
     @cached_property
     def container(self) -> str:
-        """One of folder, hdf5, npz, npy, zip and text."""
+        """One of "folder", "hdf5", "npz", "npy", "zip" and "text". Anything else is refused."""
         if self.path.is_dir():
             return "folder"
         if not self.path.exists():
@@ -80,18 +81,21 @@ class Input:
             raise BadFile("is a PyTorch pickle, which is never loaded; save its arrays as HDF5 or .npz")
         if "[Content_Types].xml" in names or "mimetype" in names:
             raise BadFile("is a spreadsheet or another office document; save it as CSV")
-        # No .npz format has just one array, so that is a zipped .npy file.
+        # No .npz format has just one array, so an archive of one is taken for a zipped .npy file.
         arrays = [name for name in names if name.endswith(".npy") and not name.startswith("__MACOSX/")]
         return "npz" if len(arrays) == len(names) > 1 else "zip"
 
     @cached_property
     def hdf5(self) -> h5py.File:
-        """For attributes. Read `arrays` before opening anything below the root: that audits the links."""
+        """The open file, for reading attributes.
+
+        Get `arrays` before opening anything below the root, because that checks that the links are safe.
+        """
         return self.resources.enter_context(open_hdf5(self.path))
 
     @cached_property
     def arrays(self) -> dict[str, Rows]:
-        """Everything in an HDF5 or .npz file."""
+        """Every array in an HDF5 or .npz file, by name. No data is read yet."""
         is_hdf5 = self.container == "hdf5"
         arrays = audited_arrays(self.hdf5) if is_hdf5 else npz_arrays(self.path, self.scratch)
         self.check_size(sum(rows.length * rows.column.row_bytes for rows in arrays.values()))

@@ -7,6 +7,7 @@ from .rows import Rows
 
 
 def listed(names: Iterable[str], limit: int = 8) -> str:
+    """Quote the first `limit` names for a message, and say how many more there are."""
     names = list(names)
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(repr(name[:80]) for name in names[:limit]) + more

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files as arrays. Nothing is unpickled, and no member is expanded whole."""
+"""Reads NumPy's .npy and .npz files. Nothing is unpickled, and no member is held in memory whole."""
 
 import shutil
 import tempfile
@@ -34,7 +34,7 @@ def npz_arrays(path: Path, scratch: Path | None) -> dict[str, Rows]:
 
 
 def _header(handle: IO[bytes], what: str, size: int) -> tuple[tuple[int, ...], Any, np.dtype[Any]]:
-    """The shape, memory order and dtype. Leaves `stream` at the data."""
+    """Read the shape, memory order and dtype, and leave `handle` at the start of the data."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(handle) == (1, 0) else npy.read_array_header_2_0
     shape, fortran_order, dtype = read_header(handle)
     if dtype.hasobject:
@@ -56,7 +56,7 @@ def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
         offset = handle.tell()
     row_bytes = prod(shape[1:]) * dtype.itemsize
 
-    # Readers reopen the archive, so that a folder of many thousand files holds none of them open.
+    # Readers reopen the archive, so that the thousands of files in a folder are not all open at once.
     def blocks(start: int) -> Iterator[Array]:
         size = max(1, BLOCK_BYTES // row_bytes)
         with zipfile.ZipFile(path) as archive, archive.open(member) as handle:
@@ -75,7 +75,7 @@ def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
             unpacked.seek(offset)
             return Rows.of(_mapped(unpacked, shape, order, dtype)).open()
 
-    # In Fortran order a row is spread over the whole member, so it cannot be streamed.
+    # In Fortran order a row is spread over the whole member, so the member must be unpacked first.
     if order == "F" or not shape or not row_bytes:
         return Rows(shape, dtype, open_unpacked)
     return Rows.sequential(shape, dtype, blocks)

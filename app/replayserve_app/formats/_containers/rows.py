@@ -10,13 +10,18 @@ from replayserve.errors import BadFile
 
 from ...model import Array, Column, rows_per_piece
 
-Read = Callable[[int, int], Array]  # rows start..stop-1
-Blocks = Callable[[int], Iterator[Array]]  # consecutive blocks of any size, from a given row on
+# Given `start` and `stop`, this returns the rows from `start` up to but not including `stop`.
+Read = Callable[[int, int], Array]
+# Given a row, this yields everything from that row on, in consecutive blocks of any size.
+Blocks = Callable[[int], Iterator[Array]]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """`open()` gives a reader. Open files and buffers belong to the reader, and go when it does."""
+    """An array whose rows are read on demand, by the function that `open()` returns.
+
+    Open files and buffers belong to that function, and are released when it is garbage collected.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -32,7 +37,7 @@ class Rows:
 
     @classmethod
     def sequential(cls, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Blocks) -> "Rows":
-        """For compressed data, which is cheap to read only in order and in its own block size."""
+        """Rows of compressed data, which is cheap to read only in order and in its own block size."""
         return cls(shape, dtype, lambda: _Cursor(np.empty((0, *shape[1:]), dtype), blocks))
 
     @property
@@ -73,10 +78,12 @@ class Rows:
 
 
 class _Cursor:
+    """Reads ranges of rows from consecutive blocks, and starts over if a range is out of order."""
+
     def __init__(self, empty: Array, blocks: Blocks) -> None:
         self._empty, self._blocks = empty, blocks
         self._upcoming: Iterator[Array] | None = None
-        self._held = empty  # the current block, which begins at row `_start`
+        self._held = empty  # This is the current block, which begins at row `_start`.
         self._start = 0
 
     def __call__(self, start: int, stop: int) -> Array:
@@ -98,7 +105,7 @@ class _Cursor:
 
 
 def end_to_end(parts: Sequence[Rows]) -> Rows:
-    """Parts with one dtype and row shape, joined along the rows."""
+    """Join parts that have the same dtype and row shape along their rows."""
     starts = np.cumsum([0, *(part.length for part in parts)]).tolist()
 
     def open_joined() -> Read:
@@ -118,7 +125,7 @@ def end_to_end(parts: Sequence[Rows]) -> Rows:
 
 
 def side_by_side(parts: Sequence[Rows]) -> Rows:
-    """Parts of one length, flattened and joined into a vector per row."""
+    """Flatten the rows of parts that have the same length, and join them into one vector per row."""
 
     def open_joined() -> Read:
         readers = [part.open() for part in parts]

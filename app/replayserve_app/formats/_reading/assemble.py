@@ -1,4 +1,4 @@
-"""From a format's Layout to a Recording: one set of canonical columns for all of its runs."""
+"""Turns a FileStructure into a Recording, giving all of its runs the same columns, shapes and dtypes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -58,7 +58,7 @@ def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recor
 
 
 def _canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
-    """`run` with its usable extras among its columns, and every column in its canonical shape."""
+    """A copy of `run` whose usable extras are among its columns, each in the shape that the store keeps."""
     columns = {}
     for name, rows in run.columns.items():
         flaw = column_flaw(name, rows.dtype, rows.shape, run.length)
@@ -95,7 +95,7 @@ def _shaped(name: str, rows: Rows, options: BaseOptions) -> Rows:
 
 
 def _shared_columns(runs: list[Run], warnings: Warnings) -> dict[str, Column]:
-    """Each column in a dtype that holds it in every run. Extras that differ between runs are dropped."""
+    """Give each column a dtype that holds it in every run. Extras that differ between runs are dropped."""
     names = dict.fromkeys(name for run in runs for name in run.columns)
     columns = {}
     for name in [*filter(is_observation, names), "actions", "rewards", "terminals", *names]:
@@ -148,6 +148,11 @@ def _action_size(
 
 
 def _discrete_check(options: BaseOptions, action_size: int | None) -> Callable[[Array], Array]:
+    """A function that refuses a block of actions unless they are whole numbers below `action_size`.
+
+    It raises InvalidRequest if an option made the claim that the data contradicts, and otherwise BadFile.
+    """
+
     def check(actions: Array) -> Array:
         if actions.dtype.kind == "f" and not (whole := is_whole(actions)).all():
             raise (InvalidRequest if options.discrete_action else BadFile)(

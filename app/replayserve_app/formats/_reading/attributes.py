@@ -1,4 +1,4 @@
-"""A file's own metadata as strict JSON of bounded size."""
+"""Converts a file's own metadata to strict JSON of bounded size."""
 
 import json
 import math
@@ -10,14 +10,14 @@ import numpy as np
 
 from .._containers.rows import Rows
 
-MAX_VALUES = 128  # in one array or mapping
+MAX_VALUES = 128  # This applies to each array or mapping.
 MAX_TEXT = 16 << 10
 MAX_DEPTH = 16
 MAX_TOTAL = 64 << 10
 
 
 def as_attributes(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Large values are replaced by a description. Doing this twice changes nothing more."""
+    """Convert `metadata`, replacing large values by a description. Converting the result changes nothing."""
     attributes, room = {}, MAX_TOTAL
     for key, value in _plain(metadata, 0).items():
         size = len(json.dumps(value))
@@ -27,7 +27,7 @@ def as_attributes(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def nested(arrays: Mapping[str, Rows]) -> dict[str, Any]:
-    """Slash-separated names as dictionaries within dictionaries."""
+    """Turn slash-separated names into nested dictionaries, so that "a/b" becomes {"a": {"b": ...}}."""
     tree: dict[str, Any] = {}
     for name, rows in arrays.items():
         *groups, leaf = name.split("/")
@@ -48,7 +48,7 @@ def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
-        value = value.encode(errors="replace")  # h5py passes undecodable bytes on as surrogates
+        value = value.encode(errors="replace")  # h5py passes undecodable bytes on as surrogates.
     if isinstance(value, bytes):
         return value.decode(errors="replace") if len(value) <= MAX_TEXT else f"<{len(value)} characters>"
     if isinstance(value, Mapping):

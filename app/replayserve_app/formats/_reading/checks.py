@@ -1,4 +1,4 @@
-"""Checks and small conversions that the readers share."""
+"""Checks on a file's arrays, and the refusals and warnings that they lead to."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from .._containers.rows import Rows
 
 
 def require(arrays: Mapping[str, Rows], *names: str, nested: str = "", where: str = "") -> None:
-    """Refuse `arrays` unless it has all `names`, and `nested` as an array or a group of them."""
+    """Refuse `arrays` unless it has all of `names`, and has `nested` as either an array or a group."""
     missing = [nested] if nested and not any(is_under(name, nested) for name in arrays) else []
     missing += [name for name in names if name not in arrays]
     if missing:
@@ -21,6 +21,7 @@ def require(arrays: Mapping[str, Rows], *names: str, nested: str = "", where: st
 
 
 def common_length(arrays: Mapping[str, Rows], where: str = "") -> int:
+    """The number of rows that all of `arrays` have. They are refused if they differ."""
     place = f" in {where}" if where else ""
     first = next(iter(arrays))
     for name, rows in arrays.items():
@@ -35,6 +36,7 @@ def common_length(arrays: Mapping[str, Rows], where: str = "") -> int:
 
 
 def one_per_row(name: str, rows: Rows) -> Rows:
+    """`rows` with shape (N,). They are refused unless each row is a single number."""
     if not rows.is_numeric or not rows.shape or rows.column.width != 1:
         raise BadFile(f"needs one number per row in {name!r}, but that is {rows.dtype}{list(rows.shape)}")
     return rows.reshaped(()) if rows.column.shape else rows
@@ -58,7 +60,10 @@ def load_scalar(name: str, rows: Rows) -> int:
 
 
 def check_successors(observations: Mapping[str, Rows], successors: Mapping[str, Rows], called: str) -> None:
-    """`successors` are the next observations, already under the names of the observations."""
+    """Refuse next observations that differ from the observations in members, shape or being numeric.
+
+    `successors` must already have the names of the observations. `called` is their name in the file.
+    """
     if successors and successors.keys() != observations.keys():
         odd = sorted(successors.keys() ^ observations.keys())
         raise BadFile(f"has {called!r} with other members than the observations: {listed(odd)}")
@@ -72,6 +77,7 @@ def check_successors(observations: Mapping[str, Rows], successors: Mapping[str, 
 
 
 def skip_column(warnings: Warnings, name: str, reason: str) -> None:
+    """Note a column that was left out. All such columns share one warning, which names the first few."""
     note = f"{name[:80]!r} {reason}"
     entry = warnings.entries.get("columns_skipped")
     if entry is None:
@@ -87,12 +93,16 @@ def unused_option(warnings: Warnings, option: str, reason: str) -> None:
 
 
 def warn_at(warnings: Warnings, code: str, message: str, rows: Array, row_numbering: str) -> None:
+    """Warn about `rows`, if there are any. `row_numbering` tells the user what the numbers count."""
     if len(rows):
         warnings.add(code, f"{message} The numbers are {row_numbering}.", rows, len(rows))
 
 
 def reaches_limit(ends: Array, limit: int | None, final_row: bool) -> Array:
-    """Flags the ends of episodes that have `limit` steps or more, for formats that do not record why."""
+    """Flag the ends of episodes that have `limit` steps or more.
+
+    This finds the truncated episodes in formats that do not record why an episode ended.
+    """
     reached = np.zeros(len(ends), bool)
     if limit is not None:
         last_rows = np.flatnonzero(ends)

@@ -20,6 +20,7 @@ OPTIONS = ("episode_ends", "max_episode_steps", "stored_reward_timing")
 def flat_structure(
     arrays: Mapping[str, Rows], extras: dict[str, Rows], options: BaseOptions, row_numbering: str = FILE_ROWS
 ) -> FileStructure:
+    """Describe arrays that have D4RL's names and a row per step, with all episodes laid end to end."""
     require(arrays, "actions", "terminals", nested="observations")
     observations, successors = branch(arrays, "observations"), branch(arrays, "next_observations")
     columns = observations | present(arrays, "actions", "rewards")

@@ -1,4 +1,4 @@
-"""Reads runs of rows in pieces, finds where their episodes end, and notes what looks wrong."""
+"""Reads runs of rows in pieces of bounded size, finds where their episodes end, and warns of oddities."""
 
 from collections.abc import Iterable, Iterator
 
@@ -38,7 +38,7 @@ def cut_pieces(structure: FileStructure, columns: dict[str, Column]) -> Iterator
 
 
 def _row_pieces(structure: FileStructure, columns: dict[str, Column], size: int) -> Iterator[Piece]:
-    """Pieces in which every row counts as a step."""
+    """Yield pieces in which every row counts as a step, even if it is an episode's final row."""
     first_row = 0
     for run in structure.runs:
         cutter = _Cutter(run, structure, columns, first_row)
@@ -48,7 +48,11 @@ def _row_pieces(structure: FileStructure, columns: dict[str, Column], size: int)
 
 
 class _Cutter:
-    """Walks one run, in order. Row numbers in its methods count from the start of the current piece."""
+    """Cuts one run into pieces, which must be asked for in order.
+
+    In its private methods, row numbers count from the start of the current piece, and `last` lists the rows
+    that end an episode.
+    """
 
     def __init__(
         self, run: Run, structure: FileStructure, columns: dict[str, Column], first_row: int
@@ -57,7 +61,7 @@ class _Cutter:
         self.readers = {name: run.columns[name].open() for name in columns if name != "terminals"}
         self.successors = {name: rows.open() for name, rows in run.successors.items() if name in self.readers}
         self.start = 0
-        self.open_rows = 0  # how many rows earlier pieces hold of the current episode
+        self.open_rows = 0  # Earlier pieces hold this many rows of the current episode.
 
     def piece(self, start: int, stop: int) -> Piece:
         run, self.start = self.run, start
@@ -95,6 +99,7 @@ class _Cutter:
         return self._cast(name, rows)
 
     def _jumps(self, block: dict[str, Array], following: dict[str, Array], ends: Array, stop: int) -> Array:
+        """The rows that end no episode although their next observation is not in the row that follows."""
         jumped = np.zeros(len(ends), bool)
         for name, successors in following.items():
             jumped[differing_rows(successors[:-1], block[name][1:], ends[:-1])] = True
@@ -113,6 +118,7 @@ class _Cutter:
         return np.flatnonzero((rows - np.maximum.accumulate(starts) + 1) % limit == 0)
 
     def _records(self, last: Array, truncated: Array) -> Array:
+        """An END record for each episode that ends in this piece."""
         run, rows = self.run, self.start + last
         records = np.zeros(len(last), END)
         records["stop"], records["truncated"] = last + 1, truncated[last]
@@ -123,6 +129,7 @@ class _Cutter:
         return records
 
     def _finals(self, last: Array, following: dict[str, Array]) -> dict[str, Array]:
+        """The final rows, by column. They come from `following` if the successors have been read already."""
         if following or not len(last):
             return {name: self._cast_final(name, rows[last]) for name, rows in following.items()}
         start, stop = self.start + int(last[0]), self.start + int(last[-1]) + 1
@@ -130,6 +137,7 @@ class _Cutter:
         return {name: self._cast_final(name, rows) for name, rows in wanted}
 
     def _inspect(self, piece: Piece, last: Array) -> None:
+        """Warn of values that are not finite, and of episodes that are empty or end oddly."""
         odd = np.zeros(len(piece.columns["terminals"]), bool)
         for rows in piece.columns.values():
             odd[_non_finite_rows(rows)] = True
@@ -162,7 +170,7 @@ def _non_finite_rows(rows: Array) -> Array:
 def last_row_as_final(pieces: Iterable[Piece], alignment: Alignment) -> Iterator[Piece]:
     """Turn episodes of T + 1 rows into T steps and a final row. Episodes of one row vanish."""
     late = alignment.late | {"terminals"}
-    waiting: dict[str, Array] = {}  # a step whose next row is in the next piece
+    waiting: dict[str, Array] = {}  # This is a step whose next row is in the next piece.
     open_first_reward = 0.0
     for piece in pieces:
         held = 1 if waiting else 0
@@ -170,7 +178,7 @@ def last_row_as_final(pieces: Iterable[Piece], alignment: Alignment) -> Iterator
         rows = rejoined or piece.columns
         count = len(rows["rewards"])
         last = piece.ends["stop"] - 1 + held
-        firsts = np.concatenate([[0], last + 1])  # the last entry is of the episode that is still open
+        firsts = np.concatenate([[0], last + 1])  # The last entry is for the episode that has not ended.
         first_rewards = rows["rewards"][np.minimum(firsts, count - 1)].astype(np.float64)
         if held:
             first_rewards[0] = open_first_reward
@@ -197,7 +205,7 @@ def merge_small(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
     group: list[Piece] = []
     steps = 0
     for piece in pieces:
-        # A piece in waiting costs a few KB however few its steps, hence the limit on their number.
+        # Each piece takes a few KB however few steps it has, so the number of pieces is limited too.
         if group and (steps + _steps(piece) > size or len(group) == 1024):
             yield _joined(group)
             group, steps = [], 0

@@ -1,4 +1,4 @@
-"""What a format's module says about a file. `assemble` turns that into a Recording."""
+"""The classes with which a format describes itself and a file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,22 +15,25 @@ from .base_options import BaseOptions
 
 @dataclass
 class Run:
-    """Consecutive rows that hold one or more episodes. Its last row always ends one.
+    """Consecutive rows that hold one or more episodes. The last row always ends an episode.
 
-    Flags are bool arrays with an entry per row. Those after `truncated` count only where an episode ends.
+    `terminals`, `ends` and `truncated` are bool arrays with an entry per row. `truncated`, `has_final`,
+    `has_last_action` and `first_rewards` matter only on rows that end an episode, where they fill its END
+    record.
     """
 
-    columns: dict[str, Rows]  # observations, actions, and rewards if there are any
-    extras: dict[str, Rows]
+    columns: dict[str, Rows]  # These are the observations, the actions and any rewards.
+    extras: dict[str, Rows]  # These are all other columns. An unusable one is skipped with a warning.
     terminals: Array
     ends: Array
     truncated: Array
-    # By column, what follows each row, such as next observations. At an end, that is the final row.
+    # For some columns, this has the value that follows each row, such as the next observation. On a row
+    # that ends an episode, that value becomes the episode's final row.
     successors: dict[str, Rows] = field(default_factory=dict)
     has_final: Array | bool = False
     has_last_action: Array | bool = False
     first_rewards: Rows | None = None
-    # What warnings call each row. By default rows are counted from 0, through all runs.
+    # Warnings refer to each row by its number here. By default they count from 0, through all runs.
     row_numbers: Array | None = None
 
     @property
@@ -41,6 +44,7 @@ class Run:
     def episode(
         cls, columns: dict[str, Rows], extras: dict[str, Rows], terminals: Array, truncated: bool
     ) -> "Run":
+        """A run that is exactly one episode."""
         ends = np.zeros(len(terminals), bool)
         ends[-1:] = True
         return cls(columns, extras, terminals, ends, ends & truncated)
@@ -48,13 +52,13 @@ class Run:
 
 @dataclass(frozen=True)
 class Alignment:
-    """Which rows belong to a step."""
+    """Says which rows of a file hold the parts of a step."""
 
-    words: str
-    # Whether an episode's last row is its final row and no step. Terminals are then one row late too.
+    words: str  # This describes the alignment to users, as in `replayserve inspect`.
+    # If this is set, an episode of T steps has T + 1 rows, and its terminal flag is one row late.
     final_row: bool = False
-    late: frozenset[str] = frozenset()  # columns that hold step t's value in row t + 1
-    has_last_action: bool = False
+    late: frozenset[str] = frozenset()  # These columns hold the value of step t in row t + 1.
+    has_last_action: bool = False  # If this is set, the final row has an action that was recorded.
 
 
 SAME_ROW = Alignment("each reward is on the row of its action")
@@ -70,20 +74,24 @@ EPISODE_ROWS = "rows of all the episodes laid end to end, from 0"
 
 
 def chosen_alignment(options: BaseOptions, usual: Alignment = SAME_ROW) -> Alignment:
+    """The alignment that the option `stored_reward_timing` asks for, or else the format's usual one."""
     return {None: usual, "action": SAME_ROW, "arrival": LATE_REWARD}[options.stored_reward_timing]
 
 
 @dataclass
 class FileStructure:
+    """What a format's reader says about a file: where its rows are, and how they form episodes."""
+
     runs: list[Run]
     alignment: Alignment
     warnings: Warnings = field(default_factory=Warnings)
-    row_numbering: str = FILE_ROWS  # what the row numbers in warnings count
-    split_at_jumps: bool = False  # end an episode where a row's successor is not the next row
-    time_limit: int | None = None
-    keep_inner_terminals: bool = False
-    discrete_action: bool | None = None  # None: by the dtype
-    untyped: bool = False  # the format cannot tell integers from floats
+    row_numbering: str = FILE_ROWS  # This tells the user what the row numbers in warnings count.
+    split_at_jumps: bool = False  # Truncate an episode where a row's successor is not the next row.
+    time_limit: int | None = None  # Truncate an episode when it reaches this many steps.
+    keep_inner_terminals: bool = False  # By default, terminal flags before an episode's end are cleared.
+    discrete_action: bool | None = None  # If this is None, the actions themselves decide.
+    untyped: bool = False  # Set this if the format cannot tell integers from floats.
+    # The remaining fields go into the Header, which describes them.
     action_size: int | None = None
     tuples: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
@@ -92,12 +100,14 @@ class FileStructure:
 
 @dataclass(frozen=True)
 class Format:
+    """How to recognise and read a format. Every format defines one under the name `FORMAT`."""
+
     name: str
-    containers: tuple[str, ...]  # values of Input.container
+    containers: tuple[str, ...]  # The format is tried only for these values of `Input.container`.
     recognises: Callable[[Input], bool]
     read: Callable[[Input, BaseOptions], FileStructure]
-    options: tuple[str, ...] = ()  # those it takes besides the ones that every format does
-    # Options that it does not take, but with the value that describes it anyway.
+    options: tuple[str, ...] = ()  # It takes these options besides those that every format takes.
+    # These options are not taken, but are tolerated with the given value, which is always true of the format.
     implied: Mapping[str, str] = field(default_factory=dict)
-    # Files outside a dataset's path that are part of it.
+    # Returns the paths that belong to a dataset although they are outside it, such as a CSV file's images.
     companions: Callable[[Input], list[Path]] = lambda file: []

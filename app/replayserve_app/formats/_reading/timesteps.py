@@ -1,7 +1,7 @@
 """What DrQ and V-D4RL share: a row per dm_env time step, often in a folder with a file per episode.
 
-A row holds an observation with the action, reward and discount that led to it, so an episode's first
-row is a placeholder but for its observation.
+A row holds an observation with the action, reward and discount that led to it. In an episode's first row,
+everything but the observation is therefore a placeholder.
 """
 
 import re
@@ -48,12 +48,12 @@ def recognises(file: Input, is_member: _IsMember) -> bool:
     paths = entries(file.path)
     if not paths or any(path.is_dir() or path.suffix != paths[0].suffix for path in paths):
         return False
-    # The ends of the listing stand for the rest, which are checked as they are read.
+    # Only the first and last files are opened here. The rest are checked as they are read.
     for path in (paths[0], paths[-1]):
         with Input(path, file.scratch, file.max_bytes) as member:
             if member.container not in ("npz", "hdf5") or not is_member(member):
                 return False
-            if member.container == "hdf5" and len(paths) == 1:  # A lone shard is a dataset by itself.
+            if member.container == "hdf5" and len(paths) == 1:  # Then the file itself is the dataset.
                 return False
     return True
 
@@ -79,7 +79,7 @@ def _episode_order(path: Path) -> tuple[int, list[tuple[int, str]]]:
 
 
 def zero_discounts(arrays: dict[str, Rows], length: int) -> Array:
-    """dm_env's sign of termination."""
+    """Flag the rows whose discount is 0, which is how dm_env marks termination."""
     if "discount" not in arrays or not length:
         return np.zeros(length, bool)
     return one_per_row("discount", arrays["discount"]).load() == 0

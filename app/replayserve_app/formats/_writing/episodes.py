@@ -1,4 +1,4 @@
-"""Ways of walking stored episodes that the writers share. All of them hold one piece at a time."""
+"""Reads stored episodes in the ways that exporters need, holding only one piece in memory at a time."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -21,7 +21,10 @@ def extra_names(source: StoredEpisodes) -> list[str]:
 
 
 def walk(source: StoredEpisodes, lengths: Array) -> Iterator[tuple[slice, Array, Array]]:
-    """The first `lengths[i]` rows of each episode i, as (place in a flat file, episodes, steps)."""
+    """Go through the first `lengths[i]` rows of each episode i, a piece at a time.
+
+    Yields the piece's slice of all those rows laid end to end, and the episode and step of each of its rows.
+    """
     start = 0
     for episodes, steps in step_ranges(lengths, rows_per_piece(source.header.columns.values())):
         yield slice(start, start + len(steps)), episodes, steps
@@ -29,7 +32,7 @@ def walk(source: StoredEpisodes, lengths: Array) -> Iterator[tuple[slice, Array,
 
 
 def by_episode(episodes: Array, steps: Array) -> Iterator[tuple[int, slice, slice]]:
-    """Splits what `walk` gave into (episode, place in the piece, place in the episode)."""
+    """Split a piece from `walk` by episode, into (episode, slice of the piece, slice of the episode)."""
     bounds = [0, *(np.flatnonzero(np.diff(episodes)) + 1).tolist(), len(episodes)]
     for start, stop in pairwise(bounds):
         check_wanted()
@@ -37,7 +40,7 @@ def by_episode(episodes: Array, steps: Array) -> Iterator[tuple[int, slice, slic
 
 
 def values_of(source: StoredEpisodes, name: str, lengths: Array | None = None) -> Iterator[Array]:
-    """All steps of a column, or the first `lengths[i]` rows of each episode i."""
+    """Yield blocks of a column that cover all steps, or the first `lengths[i]` rows of each episode i."""
     lengths = source.episodes["length"] if lengths is None else lengths
     for episodes, steps in step_ranges(lengths, rows_per_piece([source.header.columns[name]])):
         yield source.read(name, episodes, steps)
@@ -51,10 +54,11 @@ def has_final_values(source: StoredEpisodes, name: str) -> bool:
 
 
 def rows_with_final(source: StoredEpisodes) -> Array:
-    """Rows per episode for a format that always stores a final observation.
+    """The number of rows of each episode, in a format that always stores a final observation.
 
-    Where that is unknown, a terminated episode gets zeros, which no trainer looks at. Any other gives up
-    its last step, whose observation then serves as the final one; with no step left it has no rows.
+    If the final observation is unknown, a terminated episode gets zeros, which no trainer looks at. Any other
+    episode gives up its last step, whose observation then serves as the final one. An episode with no step
+    left has no rows.
     """
     records = source.episodes
     rows = records["length"] + (records["has_final"] | records["terminated"])
@@ -70,4 +74,5 @@ def late_rewards(source: StoredEpisodes, episodes: Array, steps: Array) -> Array
 
 
 def as_vectors(source: StoredEpisodes, names: list[str], episodes: Array, steps: Array) -> list[Array]:
+    """Read the named columns, each flattened to the shape (rows, width)."""
     return [source.read(name, episodes, steps).reshape(len(steps), -1) for name in names]

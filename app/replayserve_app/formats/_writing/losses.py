@@ -1,4 +1,8 @@
-"""What formats lose. Each function gives the words for one kind of loss, or nothing if the data has none."""
+"""Describes what an export would lose.
+
+A function for a kind of loss returns phrases that complete "Writing this dataset would lose: ...". The list
+is empty if the data at hand has nothing of that kind.
+"""
 
 from typing import Any
 
@@ -11,6 +15,7 @@ from .episodes import extra_names, has_final_values, observation_names, values_o
 
 
 def _episodes(affected: Array, words: str) -> list[str]:
+    """`words` with the number of affected episodes in place of its braces, unless there are none."""
     count = int(np.count_nonzero(affected))
     return [words.format(f"{count} episode{'s' * (count > 1)}")] if count else []
 
@@ -25,7 +30,7 @@ def final_observations(source: StoredEpisodes) -> list[str]:
 
 
 def unknown_final_observations(source: StoredEpisodes) -> list[str]:
-    """For formats that need them; see `writing.rows_with_final`."""
+    """The losses in a format that needs final observations, as `episodes.rows_with_final` explains."""
     unknown, terminated = ~source.episodes["has_final"], source.episodes["terminated"]
     return [
         *_episodes(unknown & ~terminated, "the last step of {} with no final observation"),
@@ -34,7 +39,10 @@ def unknown_final_observations(source: StoredEpisodes) -> list[str]:
 
 
 def placeholders(source: StoredEpisodes) -> list[str]:
-    """What files with late rewards keep before the first step and after the last. Zeros are no loss."""
+    """The loss of the reward before an episode's first step, and of the action after its last.
+
+    Only data from files with late rewards has these. Values of zero do not count as a loss.
+    """
     first_rewards = _episodes(source.episodes["first_reward"], "the reward before the first step of {}")
     return first_rewards + ["the actions after the last steps"] * has_final_values(source, "actions")
 
@@ -65,7 +73,7 @@ def nesting(source: StoredEpisodes) -> list[str]:
 
 
 def shapes(source: StoredEpisodes, *names: str) -> list[str]:
-    """For formats in which a row is a vector."""
+    """The loss of the named columns' shapes, in a format where every row is a vector."""
     columns = source.header.columns
     return [
         f"the shape {list(columns[name].shape)} of the {name} (they become vectors)"
@@ -93,7 +101,7 @@ def precision(source: StoredEpisodes, names: list[str], dtype: np.dtype[Any]) ->
 
 
 def discreteness(source: StoredEpisodes, lengths: Array) -> list[str]:
-    """For formats that store all actions as floats, where a reader has to guess."""
+    """The loss of the actions' kind, in a format that stores them as floats so that a reader has to guess."""
     guessed = source.header.columns["actions"].width == 1 and all(
         (is_whole(block) & (block >= 0)).all() for block in values_of(source, "actions", lengths)
     )

@@ -1,4 +1,4 @@
-"""Minari's Arrow and Parquet storage: a folder per episode, holding a table of T + 1 rows."""
+"""Reads Minari's Arrow and Parquet storage, in which each episode is a folder of files with T + 1 rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ _BATCH_BYTES = 1 << 20
 
 
 def read_episodes(folder: Path, spaces: Spaces, step_keys: tuple[str, ...]) -> dict[str, dict[str, Rows]]:
-    """Each episode's arrays as HDF5 storage has them: those under `step_keys` lose their row of padding."""
+    """Each episode's arrays, in the shapes that HDF5 storage has.
+
+    Arrow pads the arrays under `step_keys` with one more row, which is dropped here.
+    """
     episodes = {}
     for directory in folder.iterdir():
         if not (directory.is_dir() and directory.name.isdecimal()):
@@ -58,10 +61,10 @@ class _EpisodeFiles:
             stored.append(values.list_size)
             values = values.value_type
         if not (pa.types.is_integer(values) or pa.types.is_floating(values) or pa.types.is_boolean(values)):
-            shape, dtype = tuple(stored), np.dtype(object)  # JPEG files, text, or ragged lists
+            shape, dtype = tuple(stored), np.dtype(object)  # These are JPEG files, text or ragged lists.
         else:
             dtype = pa.array([], values).to_numpy(zero_copy_only=False).dtype
-            if b"shape" in (field.metadata or {}):  # Infos have no space, and carry their shape here.
+            if b"shape" in (field.metadata or {}):  # Infos have no Gymnasium space to give their shape.
                 shape = tuple(int(size) for size in field.metadata[b"shape"].split(b",") if size)
             if shape is None or prod(shape) != prod(stored):
                 shape = tuple(stored)

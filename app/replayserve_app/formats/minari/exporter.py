@@ -1,4 +1,4 @@
-"""Writing a Minari dataset with HDF5 storage. Images stay raw, since its JPEG encoding changes pixels."""
+"""Writes a Minari dataset with HDF5 storage. Images stay raw, because Minari's JPEG encoding is lossy."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from .._containers.names import is_under, listed
 from .._writing import Exporter, losses
 from .._writing.episodes import by_episode, extra_names, observation_names, rows_with_final, values_of, walk
 
-# The oldest release that honours `jpeg_encoding`. Minari opens only the versions that it knows.
+# This is the oldest release that honours `jpeg_encoding`. Minari opens only the versions that it knows.
 _MINARI_VERSION = "0.5.4"
 _TEXT_METADATA = ("env_spec", "algorithm_name", "description", "code_permalink")
 
@@ -30,7 +30,7 @@ def _losses(source: StoredEpisodes) -> list[str]:
 
 
 def _keys(source: StoredEpisodes) -> dict[str, str]:
-    """Where each column of T + 1 rows goes in an episode's group."""
+    """Map the observations and extras, which have T + 1 rows, to their keys in an episode's group."""
     keys = {}
     for name in observation_names(source) + extra_names(source):
         parts = name.split("/")
@@ -105,7 +105,7 @@ def _space(source: StoredEpisodes, name: str) -> dict[str, Any]:
 
 
 def _box(column: Column) -> dict[str, Any]:
-    """As wide as the dtype allows: a dataset does not know the bounds of its environment."""
+    """A Box as wide as the dtype allows, because a dataset does not know the bounds of its environment."""
     if column.dtype.kind in "iu":
         bounds: tuple[float, float] = np.iinfo(column.dtype).min, np.iinfo(column.dtype).max
     else:
@@ -131,7 +131,10 @@ def _action_space(source: StoredEpisodes) -> dict[str, Any]:
 
 
 def _recorded_bounds(space: Any, least: Any, most: Any) -> dict[str, Any]:
-    """The bounds of a dataset that came from Minari, which trainers scale by, if they still hold."""
+    """The action bounds that a dataset brought from Minari, if all of its actions are still within them.
+
+    They are worth keeping because trainers scale actions by them.
+    """
     try:
         low, high = np.array(space["low"], float), np.array(space["high"], float)
     except (TypeError, KeyError, ValueError):

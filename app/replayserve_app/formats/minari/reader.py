@@ -1,6 +1,6 @@
-"""Minari: a folder with `data/metadata.json` and its episodes in HDF5, Arrow or Parquet.
+"""Reads a Minari dataset, whichever storage it uses.
 
-The metadata is only read. Nothing named in its `env_spec` is ever imported.
+The metadata is treated as plain data. Nothing named in its `env_spec` is ever imported.
 """
 
 import json
@@ -34,7 +34,7 @@ _JPEG_START = b"\xff\xd8\xff"
 def _data_folder(folder: Path) -> Path | None:
     if (folder / "data" / _METADATA).is_file() or (folder / "data" / _MAIN_FILE).is_file():
         return folder / "data"
-    # Someone may name or zip the `data` folder itself.
+    # A user may also give the `data` folder itself, or a zip of it.
     has_episodes = (folder / _MAIN_FILE).is_file() or any(folder.glob("0/part-0.*"))
     return folder if has_episodes and (folder / _METADATA).is_file() else None
 
@@ -56,7 +56,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         raise BadFile(f"has neither data/{_METADATA} nor data/{_MAIN_FILE}")
     metadata = _load_metadata([folder / _METADATA] if folder else _companions(file))
     if folder and not (folder / _MAIN_FILE).exists():
-        from .arrow import read_episodes  # Here, because pyarrow is slow to import.
+        from .arrow import read_episodes  # This is imported late, because pyarrow is slow to load.
 
         spaces = Spaces(metadata)
         episodes = read_episodes(folder, spaces, _STEP_KEYS)
@@ -117,7 +117,7 @@ def _run(stored: dict[str, Rows], where: str, spaces: Spaces, warnings: Warnings
 
 
 def _padded(rows: Rows) -> Rows:
-    """With a final row of zeros."""
+    """Append a final row of zeros, so that a column of T rows is as long as the observations."""
     return end_to_end([rows, Rows.zeros(1, rows.column)]) if rows.is_numeric else rows
 
 
@@ -133,7 +133,10 @@ def _actions(members: dict[str, Rows], warnings: Warnings) -> Rows:
 
 
 def _decoded(rows: Rows, shape: tuple[int, ...] | None, what: str) -> Rows:
-    """Pixels, if `rows` are JPEG files. Not every release notes that, so the data decides."""
+    """Decode `rows` if each is a JPEG file, and otherwise return them as they are.
+
+    Not every release of Minari records the encoding, so the first row's bytes decide.
+    """
     may_be_files = rows.dtype.hasobject or (rows.dtype == np.uint8 and len(rows.shape) == 2)
     if not may_be_files or not rows.length or (not rows.dtype.hasobject and rows.column.shape == shape):
         return rows

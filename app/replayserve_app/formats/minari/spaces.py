@@ -1,4 +1,4 @@
-"""What Minari's serialised Gymnasium spaces say about the columns."""
+"""Reads the shapes and nesting of the columns from Minari's serialised Gymnasium spaces."""
 
 import json
 import re
@@ -14,11 +14,11 @@ _TUPLE_MEMBER = re.compile(r"_index_([0-9]+)")
 
 
 class Spaces:
-    """Either space may be absent, and then the data speaks for itself."""
+    """The observation and action spaces. If one is absent, its columns are taken as they are stored."""
 
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         self.parsed: dict[str, Any] = {}
-        self.shapes: dict[str, tuple[int, ...]] = {}  # by column
+        self.shapes: dict[str, tuple[int, ...]] = {}  # The keys are column names.
         self.tuples: list[str] = []
         self._dicts: set[str] = set()
         for key, root in _ROOTS.items():
@@ -55,7 +55,10 @@ class Spaces:
         return int(space.get("start", 0)) + int(space["n"])
 
     def column_name(self, key: str) -> str:
-        """`observations/0` for HDF5's `observations/_index_0`, noting the tuple if no space did."""
+        """Turn an HDF5 key such as `observations/_index_0` into the column name `observations/0`.
+
+        This also adds the branch to `tuples`, in case no space has declared it.
+        """
         name, *parts = key.split("/")
         for part in parts:
             member = None if name in self._dicts else _TUPLE_MEMBER.fullmatch(part)

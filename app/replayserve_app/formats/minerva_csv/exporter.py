@@ -1,4 +1,4 @@
-"""Writing MINERVA's CSV, with the zip of PNG files that goes beside it when observations are images."""
+"""Writes MINERVA's CSV, with a zip of PNG files beside it if the observations are images."""
 
 import csv
 import re
@@ -16,12 +16,13 @@ from .._containers.images import channel_count, encode_png, to_planes
 from .._writing import Exporter, losses
 from .._writing.episodes import as_vectors, late_rewards, observation_names, rows_with_final, walk
 
-# The zip's comment. It lets frames read back in their own shape instead of MINERVA's 84x84, channels first.
+# The zip's comment records the shape of the frames, so that they read back in that shape instead of
+# MINERVA's 84x84 with channels first.
 SHAPE_NOTE = re.compile(rb"replayserve frames((?: [0-9]{1,6}){2,3})")
 
 
 def _image_column(source: StoredEpisodes) -> Column | None:
-    """The observations, if each is something that one PNG file can hold."""
+    """The column of observations if one PNG file can hold each of them, and otherwise None."""
     column = source.header.columns.get("observations")
     if column is None or not column.is_image:
         return None

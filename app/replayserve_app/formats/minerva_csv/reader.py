@@ -1,4 +1,4 @@
-"""MINERVA's CSV: `episode,observation:0,...,action:0,...,reward`, with rewards one row late."""
+"""Reads MINERVA's CSV, and the image files that it may name."""
 
 import re
 import tempfile
@@ -29,13 +29,13 @@ _KNOWN_NAME = re.compile(r"(episode|reward)s?|(observation|action)s?(?:[:_.-]?([
 
 
 def _role(name: str) -> tuple[str, int] | None:
-    """("observation", 3) for `Observation: 3`."""
+    """Parse a column name, so that `Observation: 3` gives ("observation", 3). An extra gives None."""
     known = _KNOWN_NAME.fullmatch("".join(name.lower().split()))
     return (known[1] or known[2], int(known[3] or 0)) if known else None
 
 
 def _find_csv(file: Input) -> CsvFile | None:
-    # Two names are enough, so that a header that lacks another is told which.
+    # Two known names are enough, so that the refusal of an incomplete header can say what it lacks.
     return CsvFile.find(file.path, lambda names: len({role[0] for role in map(_role, names) if role}) >= 2)
 
 
@@ -44,7 +44,7 @@ def _recognises(file: Input) -> bool:
 
 
 def _places(csv_file: CsvFile) -> dict[str, list[int]]:
-    """For each of episode, observation, action and reward, the table's columns that hold it, in order."""
+    """For each of episode, observation, action and reward, the positions of its columns, in order."""
     found: dict[str, dict[int, int]] = {kind: {} for kind in ("episode", "observation", "action", "reward")}
     for place, name in enumerate(csv_file.names):
         if (role := _role(name)) and found[role[0]].setdefault(role[1], place) != place:
@@ -68,14 +68,14 @@ def _first_image(csv_file: CsvFile, observation_places: list[int]) -> str | None
 
 @dataclass
 class _Parsed:
-    numbers: dict[str, Rows]  # (rows, columns) for each kind of column
+    numbers: dict[str, Rows]  # Each kind of column has an array of shape (rows, columns).
     extras: dict[str, Rows]
     image_names: list[str]
     row_numbers: Array
 
 
 def _parse(file: Input, csv_file: CsvFile, warnings: Warnings) -> _Parsed:
-    """One pass over the text. The numbers go to a temporary file, as they may not fit in memory."""
+    """Parse the text in one pass. The numbers go to a temporary file, as they may not fit in memory."""
     groups = {kind: places for kind, places in _places(csv_file).items() if places}
     image_place = groups.pop("observation")[0] if _first_image(csv_file, groups["observation"]) else None
     main = [place for places in groups.values() for place in places]
@@ -99,7 +99,7 @@ def _parse(file: Input, csv_file: CsvFile, warnings: Warnings) -> _Parsed:
                 fits_float32 &= ((block.astype(np.float32) == block) | np.isnan(block)).all(axis=0)
             temporary.write(block.tobytes())
             row_numbers.append(np.array(numbers))
-            file.check_size(temporary.tell() // 2)  # as float32, the least that it can take
+            file.check_size(temporary.tell() // 2)  # They take at least half as much, as float32.
         parser.refuse_ambiguity()
         temporary.flush()
         values = np.asarray(np.memmap(temporary, np.float64, "r")).reshape(-1, len(fits_float32))
@@ -146,7 +146,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         columns["observations"] = _frames(file, parsed.image_names, options.image_size)
     alignment = chosen_alignment(options, LATE_REWARD)
     ends = np.append(episodes[1:] != episodes[:-1], True)
-    # There is no flag column. As in MINERVA, an episode terminated, unless the user gives the time limit.
+    # The file has no flags. As in MINERVA, every episode terminated, unless it reaches the user's time limit.
     truncated = reaches_limit(ends, options.max_episode_steps, alignment.final_row)
     run = Run(columns, parsed.extras, ends & ~truncated, ends, truncated, row_numbers=parsed.row_numbers)
     return FileStructure([run], alignment, warnings, "rows of the file, from 1", untyped=True)

@@ -1,4 +1,7 @@
-"""Writing PantheonRL's array. Data with a second player's columns keeps its kind; all else is `single`."""
+"""Writes PantheonRL's array.
+
+Data that has a second player's columns keeps its kind of game. Anything else is written as `single`.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +17,10 @@ from .._writing.episodes import as_vectors, observation_names, values_of, walk
 
 @dataclass(frozen=True)
 class _Game:
+    """The kind of game that a dataset holds, and which columns belong to each player."""
+
     kind: str
-    other: str  # the player whose moves are not the steps
+    other: str  # This is the player whose moves are not the steps.
     own_columns: list[str]
     other_columns: list[str]
     turn_columns: list[str]
@@ -37,7 +42,11 @@ def _find_game(source: StoredEpisodes) -> _Game:
 
 
 def _dtype(source: StoredEpisodes, game: _Game) -> np.dtype[Any]:
-    """One for all columns: the observations', if that keeps the values and the kind of the actions."""
+    """The dtype of the whole array.
+
+    It is that of the observations if this keeps all values and the kind of the actions. Otherwise it is the
+    common dtype of the columns.
+    """
     names, columns = game.own_columns + game.other_columns, source.header.columns
     first = columns[names[0]].dtype
     fitting = first.kind == "f" or (first.kind in "iu" and source.header.discrete_action)

@@ -1,8 +1,8 @@
-"""PantheonRL: one 2-D array of observations, actions and a flag, which says nothing about its columns.
+"""Reads PantheonRL's array, whose columns the user describes with `kind` and `observation_size`.
 
-One player's moves become the steps. The other's are kept in columns named after that player. In a
-turn-based game, a step has slots for the other's moves before it, `moved` says which are filled, and
-the final row has those after the last step.
+One player's moves become the steps. The other player's moves are kept in columns named after that player.
+In a turn-based game, each step has slots for the moves that the other player made before it, and `moved`
+says which slots are filled. The final row has the moves made after the last step.
 """
 
 import numpy as np
@@ -77,7 +77,8 @@ def _flags(matrix: Array, kind: str, count: int) -> Array:
 
 
 def _turn_based(matrix: Array, size: int, other: str, warnings: Warnings) -> Run:
-    flags = _flags(matrix, "turn_based", 4)  # bit 0: the partner moved; bit 1: the game ended
+    # Bit 0 of a flag says that the partner moved, and bit 1 that the game ended.
+    flags = _flags(matrix, "turn_based", 4)
     ended = flags >= 2
     own = np.flatnonzero(flags % 2 == (other == "ego"))
     if not len(own):
