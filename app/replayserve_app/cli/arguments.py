@@ -20,4 +20,5 @@ ReaderPairs = Annotated[
 Lossy = Annotated[bool, typer.Option("--lossy", help="Write even if the format cannot hold everything.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 
-FORMAT_HELP = "d4rl, d3rlpy_legacy, d3rlpy_v2, minari, minerva_csv or pantheonrl."
+# This lists no formats, because the help must also work without the dependencies that their registry needs.
+FORMAT_HELP = "The format to write, such as d4rl. An unknown name is refused with a list of all the choices."
