@@ -17,6 +17,7 @@ lint: .venv/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # pip is the last thing that venv makes, so a venv that failed half-way is made again.
 $(BIN)/pip:

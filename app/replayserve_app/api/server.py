@@ -21,7 +21,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from replayserve.errors import Error, InvalidRequest
+from replayserve.errors import InvalidRequest
 
 from ..datasets.sources import import_all
 from ..runtime.logs import configure_logging
@@ -53,7 +53,7 @@ def serve(settings: Settings, before_exit: Callable[[], None] = lambda: None) ->
         logging.shutdown()
         os._exit(0)  # an import or an upload may still be running; the next start removes its remains
     elif settings.ray:
-        from ..shards import shards_for_workers
+        from ..shards.placement import shards_for_workers
 
         imported = import_all(settings)
         with shards_for_workers(settings, imported) as joined:
@@ -111,12 +111,11 @@ def _stored_infos(settings: Settings, imported: dict[str, Path]) -> list[dict[st
     from ..store.catalog import Catalog
 
     catalog = Catalog(settings.data_dir, imported, read_only=settings.read_only or bool(settings.ray))
-    infos, device = [], "ray" if settings.ray else "cpu"
-    for name in catalog.names():
-        with suppress(Error):
-            generation = catalog.get(name)
-            infos.append({"name": name, "device": device, **generation.describe(generation.latest)})
-    return infos
+    device = "ray" if settings.ray else "cpu"
+    return [
+        {"name": name, "device": device, **each.describe(each.latest)}
+        for name, each in catalog.readable().items()
+    ]
 
 
 def worker_app() -> ASGIApp:

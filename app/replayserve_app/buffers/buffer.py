@@ -42,14 +42,6 @@ class Buffer:
         self._reserve(self.nbytes)
 
     @property
-    def needs_upkeep(self) -> bool:
-        return False
-
-    @property
-    def has_unsaved(self) -> bool:
-        return False
-
-    @property
     def nbytes(self) -> int:
         return self.contents.nbytes if self.contents else bytes_needed(self.settings, None)
 
@@ -164,9 +156,6 @@ class Buffer:
             raise InvalidRequest("the buffer is empty, so there is no dataset to make")
         table = self.contents.episodes()
         return Recording(table.header, pieces_of(table), self.size)
-
-    def upkeep(self) -> None:
-        self.catch_up()
 
     def close(self, *, remove_journal: bool = False) -> None:
         self.contents = None

@@ -64,6 +64,8 @@ class DurableBuffer(Buffer):
         journal.checkpoint()
 
     def close(self, *, remove_journal: bool = False) -> None:
+        if not remove_journal:
+            self.upkeep()
         self._journal.close(remove=remove_journal)
         super().close()
 

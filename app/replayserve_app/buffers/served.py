@@ -125,7 +125,6 @@ class ServedBuffers:
         """When no request is running any more."""
         for name, shared in self.by_name.items():
             try:
-                shared.buffer.upkeep()
                 shared.buffer.close()
             except sqlite3.Error as error:
                 logger.error("buffer %s could not be synced: %s", name, error)

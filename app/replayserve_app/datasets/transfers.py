@@ -34,13 +34,31 @@ class Upload:
     key: str | None
 
 
-def create(catalog: Catalog, name: str, upload: Upload, settings: Settings, *, overwrite: bool) -> None:
-    staged = upload.body.with_name("staged")
-    if (recording := _read_frame(upload, settings)) is not None:
-        writing.create(staged, recording, key=upload.key)
-    else:
-        _parse(upload, staged, settings)
-    catalog.publish(name, staged, overwrite=overwrite, key=upload.key)
+@dataclass
+class Destination:
+    """The name under which a new dataset is to be stored."""
+
+    catalog: Catalog
+    name: str
+    overwrite: bool
+    key: str | None  # the request's idempotency key
+
+    def is_pending(self) -> bool:
+        """False if an earlier try of this request has stored it. Raises if it may not be stored."""
+        return self.catalog.check_creatable(self.name, overwrite=self.overwrite, key=self.key)
+
+    def store(self, recording: Recording, scratch: Path) -> None:
+        writing.create(scratch / "staged", recording, key=self.key)
+        self._publish(scratch)
+
+    def store_upload(self, upload: Upload, settings: Settings) -> None:
+        if (recording := _read_frame(upload, settings)) is not None:
+            return self.store(recording, upload.body.parent)
+        _parse(upload, upload.body.with_name("staged"), settings)
+        self._publish(upload.body.parent)
+
+    def _publish(self, scratch: Path) -> None:
+        self.catalog.publish(self.name, scratch / "staged", overwrite=self.overwrite, key=self.key)
 
 
 def append(catalog: Catalog, name: str, upload: Upload, settings: Settings) -> Commit:
@@ -54,13 +72,6 @@ def append(catalog: Catalog, name: str, upload: Upload, settings: Settings) -> C
         _parse(upload, staged, settings)
         recording = recording_of(whole_view(Generation.open(staged)))
     return catalog.append(name, recording, key=upload.key)
-
-
-def store(
-    catalog: Catalog, name: str, recording: Recording, scratch: Path, *, overwrite: bool, key: str | None
-) -> None:
-    writing.create(scratch / "staged", recording, key=key)
-    catalog.publish(name, scratch / "staged", overwrite=overwrite, key=key)
 
 
 def export(view: View, name: str, format: str, scratch: Path, *, lossy: bool) -> tuple[Path, bool]:

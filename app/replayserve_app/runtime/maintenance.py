@@ -7,6 +7,7 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from ..buffers.durable import DurableBuffer
 from ..buffers.shared import SharedBuffer
 from .service import Service
 
@@ -40,7 +41,11 @@ class Maintenance:
     async def _save_buffers(self) -> None:
         self._saving = {shared: task for shared, task in self._saving.items() if not task.done()}
         for shared in list(self._service.buffers.by_name.values()) if self._service.ready else ():
-            if shared.buffer.has_unsaved and shared not in self._saving:
+            if (
+                isinstance(shared.buffer, DurableBuffer)
+                and shared.buffer.has_unsaved
+                and shared not in self._saving
+            ):
                 self._saving[shared] = asyncio.create_task(self._service.upkeep(shared))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from replayserve._gather.jit import compile_kernels
 from replayserve.errors import NotFound
 
+from ..buffers.durable import DurableBuffer
 from ..buffers.served import ServedBuffers
 from ..buffers.shared import SharedBuffer
 from ..datasets.cache import DerivedCache
@@ -45,7 +46,7 @@ class Service:
         local = LocalPlacement("cpu" if settings.ray else settings.device)
         placement: Placement = local
         if settings.ray:
-            from ..shards import RayPlacement
+            from ..shards.placement import RayPlacement
 
             placement = RayPlacement(settings)
         compile_kernels()
@@ -79,7 +80,7 @@ class Service:
         """A failure loses nothing: the steps are in the journal, and the next upkeep tries again."""
         try:
             async with shared.turn() as buffer:
-                if buffer.needs_upkeep or not only_if_needed:
+                if isinstance(buffer, DurableBuffer) and (buffer.needs_upkeep or not only_if_needed):
                     await self.gather(buffer.upkeep)
         except NotFound:
             pass

@@ -1,5 +1,1 @@
-"""Rows held by Ray actors, each with a run of whole episodes. The server plans; the actors gather."""
-
-from .placement import RayPlacement, shards_for_workers
-
-__all__ = ["RayPlacement", "shards_for_workers"]
+"""Rows held by Ray actors, each with a partition of whole episodes. The server plans; the actors gather."""

@@ -8,11 +8,11 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from replayserve.errors import BadFile, Error, InvalidRequest, NotFound, Overloaded, TooLarge
+from replayserve.errors import Error, InvalidRequest, Overloaded, TooLarge
 
 from ..refusals import InternalError
 from ..runtime.settings import Settings
@@ -178,10 +178,7 @@ def shards_for_workers(settings: Settings, imported: Mapping[str, Path]) -> Iter
 
 
 def _start_shards(placement: RayPlacement, catalog: Catalog) -> None:
-    generations = {}
-    for name in catalog.names():
-        with suppress(NotFound, BadFile):  # the workers warn of a damaged one
-            generations[name] = catalog.get(name)
+    generations = catalog.readable()  # the workers warn of a damaged dataset
     for name, generation in generations.items():
         placement.place(name, generation)
     placement.starting = False

@@ -99,6 +99,14 @@ class Catalog:
             raise self._not_found(name)
         return generation
 
+    def readable(self) -> dict[str, Generation]:
+        """Every dataset that can be opened, by name."""
+        generations = {}
+        for name in self.names():
+            with suppress(NotFound, BadFile):
+                generations[name] = self.get(name)
+        return generations
+
     def live_generations(self) -> set[int]:
         """Let go of the files of what was deleted or overwritten, and give the keys of the rest."""
         for name, opened in list(self._opened.items()):

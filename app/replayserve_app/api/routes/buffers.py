@@ -10,12 +10,11 @@ from replayserve.errors import BadFile, DiskFull, TooLarge
 from ...buffers.buffer import Buffer
 from ...buffers.options import BufferSettings
 from ...buffers.shared import SharedBuffer
-from ...datasets import transfers
 from ..bodies import idempotency_key, read_json
 from ..context import context_of, service_of
 from ..openapi import BufferInfo, BufferList, DatasetInfo, Name, body
 from ..replies import json_reply
-from .transfers import Target, created, scratch_folder
+from .transfers import Target, created, destination_of, scratch_folder
 
 router = APIRouter(prefix="/v1/buffers", tags=["buffers"])
 
@@ -89,22 +88,14 @@ async def reset(name: Name, request: Request) -> Response:
 )
 async def to_dataset(name: Name, request: Request) -> Response:
     """Store the steps as a dataset, oldest episode first. Other requests to the buffer wait meanwhile."""
-    service, target = service_of(request), await read_json(request, Target)
-    shared, catalog, key = await service.buffer(name), service.datasets.catalog, idempotency_key(request)
-    if await service.look_up(
-        lambda: catalog.check_creatable(target.name, overwrite=target.overwrite, key=key)
-    ):
+    context, service, target = context_of(request), service_of(request), await read_json(request, Target)
+    shared, destination = await service.buffer(name), destination_of(request, target.name, target.overwrite)
+    if await service.look_up(destination.is_pending):
         async with (
             scratch_folder(request) as scratch,
-            context_of(request).queues.turn(request, shared),
-            context_of(request).jobs.slot(request, ("dataset", target.name)),
+            context.queues.turn(request, shared),
+            context.jobs.slot(request, ("dataset", target.name)),
             shared.long_turn() as buffer,
         ):
-            await context_of(request).jobs.run(
-                request,
-                lambda: transfers.store(
-                    catalog, target.name, buffer.recording(), scratch, overwrite=target.overwrite, key=key
-                ),
-                scratch,
-            )
+            await context.jobs.run(request, lambda: destination.store(buffer.recording(), scratch), scratch)
     return await created(service, target.name)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -60,6 +61,12 @@ class AppendSource(Strict):
     fingerprint: str | None = Field(None, max_length=64)
 
 
+def destination_of(request: Request, name: str, overwrite: bool) -> transfers.Destination:
+    return transfers.Destination(
+        service_of(request).datasets.catalog, name, overwrite, idempotency_key(request)
+    )
+
+
 def scratch_folder(request: Request, *, is_export: bool = False) -> AbstractAsyncContextManager[Path]:
     context_of(request).jobs.check_slot(is_export=is_export)
     return context_of(request).jobs.scratch_folder(service_of(request).datasets.catalog.scratch)
@@ -87,19 +94,11 @@ async def _receive_upload(request: Request, query: AppendQuery, scratch: Path) -
 @router.put("/{name}", status_code=201, response_model=DatasetInfo, openapi_extra=body(None, *BINARY_TYPES))
 async def upload(name: Name, query: Annotated[UploadQuery, Query()], request: Request) -> Response:
     """The body is a file, a zip, or a frame of arrays. An `Idempotency-Key` header makes a retry safe."""
-    service = service_of(request)
-    catalog, key = service.datasets.catalog, idempotency_key(request)
-    if await service.look_up(lambda: catalog.check_creatable(name, overwrite=query.overwrite, key=key)):
+    service, destination = service_of(request), destination_of(request, name, query.overwrite)
+    if await service.look_up(destination.is_pending):
         async with scratch_folder(request) as scratch:
             received = await _receive_upload(request, query, scratch)
-            await _write(
-                request,
-                name,
-                lambda: transfers.create(
-                    catalog, name, received, service.settings, overwrite=query.overwrite
-                ),
-                scratch,
-            )
+            await _write(request, name, lambda: destination.store_upload(received, service.settings), scratch)
     return await created(service, name)
 
 
@@ -124,12 +123,8 @@ async def append(name: Name, query: Annotated[AppendQuery, Query()], request: Re
     else:
         async with scratch_folder(request) as scratch:
             received = await _receive_upload(request, query, scratch)
-            commit = await _write(
-                request,
-                name,
-                lambda: transfers.append(datasets.catalog, name, received, service.settings),
-                scratch,
-            )
+            work = partial(transfers.append, datasets.catalog, name, received, service.settings)
+            commit = await _write(request, name, work, scratch)
     return json_reply(await service.look_up(datasets.info, name, commit.fingerprint))
 
 
@@ -142,23 +137,14 @@ async def append(name: Name, query: Annotated[AppendQuery, Query()], request: Re
 async def copy(name: Name, request: Request) -> Response:
     """Store a view as a dataset of its own."""
     service, target = service_of(request), await read_json(request, CopyRequest)
-    catalog, key = service.datasets.catalog, idempotency_key(request)
-    if await service.look_up(
-        lambda: catalog.check_creatable(target.name, overwrite=target.overwrite, key=key)
-    ):
+    destination = destination_of(request, target.name, target.overwrite)
+    if await service.look_up(destination.is_pending):
         view = await view_of(request, name, target.fingerprint, target.view)
         async with scratch_folder(request) as scratch:
             await _write(
                 request,
                 target.name,
-                lambda: transfers.store(
-                    catalog,
-                    target.name,
-                    transfers.recording_of(view),
-                    scratch,
-                    overwrite=target.overwrite,
-                    key=key,
-                ),
+                lambda: destination.store(transfers.recording_of(view), scratch),
                 scratch,
             )
     return await created(service, target.name)
@@ -187,18 +173,13 @@ class _Export(FileResponse):
 )
 async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Request) -> Response:
     """A file. Formats of several files come as a zip, with the header `X-Replayserve-Bundle`."""
-    view = await queried_view(request, name, query)
+    jobs, view = context_of(request).jobs, await queried_view(request, name, query)
     async with AsyncExitStack() as stack:
         scratch = await stack.enter_async_context(scratch_folder(request, is_export=True))
-        async with context_of(request).jobs.slot(request, None):
-            path, is_bundle = await context_of(request).jobs.run(
-                request,
-                lambda: transfers.export(view, name, query.format, scratch, lossy=query.lossy),
-                scratch,
-            )
-        await context_of(request).jobs.count_scratch(
-            request, scratch
-        )  # held until the client has read it all
+        work = partial(transfers.export, view, name, query.format, scratch, lossy=query.lossy)
+        async with jobs.slot(request, None):
+            path, is_bundle = await jobs.run(request, work, scratch)
+        await jobs.count_scratch(request, scratch)  # held until the client has read it all
         headers = {"accept-ranges": "none", "x-content-type-options": "nosniff"}
         if is_bundle:
             headers["x-replayserve-bundle"] = "zip"
