@@ -31,12 +31,11 @@ def main() -> int:
     for workload in workloads:
         run_workload(workload, [c for c in runnable if workload.name in c.workloads], results)
 
-    text = report.markdown(results)
-    print(text)
+    print(report.markdown(results, with_targets=True))
     if arguments.write:
         from benchmarks.chart import draw_chart
 
-        chart = arguments.page.with_suffix(".png")
+        chart, text = arguments.page.with_suffix(".png"), report.markdown(results, with_targets=False)
         draw_chart(results, chart)
         report.replace_block(arguments.page, f"![Batches per second, by workload]({chart.name})\n\n{text}")
     expected = [(c.name, w.name) for c in runnable for w in workloads if w.name in c.workloads]

@@ -18,9 +18,10 @@ BLOCK = re.compile(f"{START_MARKER}.*?{END_MARKER}", re.DOTALL)
 GROUP_PREFIXES = {"replayserve": "", "remote": "Remote: ", "in process": "In process: ", "limit": "Limit: "}
 
 
-def markdown(results: Results) -> str:
+def markdown(results: Results, *, with_targets: bool) -> str:
+    """The terminal shows the targets, and the docs do not."""
     absences = "\n".join(f"- {absence}" for absence in results.absences)
-    sections = [_rates_table(results), _targets_table(results), _method(results), absences]
+    sections = [_rates_table(results), _ratios_table(results, with_targets), _method(results), absences]
     return "\n\n".join(section for section in sections if section)
 
 
@@ -49,17 +50,14 @@ def _rate_cell(results: Results, contender: Contender, workload: str) -> str:
     return "not run" if workload in contender.workloads else ""
 
 
-def _targets_table(results: Results) -> str:
+def _ratios_table(results: Results, with_targets: bool) -> str:
+    measured = [target for target in TARGETS if results.median(target.contender, target.workload)]
     rows = [
-        _target_row(results, target)
-        for target in TARGETS
-        if results.median(target.contender, target.workload)
-    ]
-    heading = [
         ["Workload", "Rate of", "Divided by", "Ratio", "Target", "Met"],
-        ["---"] * 3 + ["--:", "--:", "---"],
+        ["---", "---", "---", "--:", "--:", "---"],
+        *(_target_row(results, target) for target in measured),
     ]
-    return _table(heading + rows) if rows else ""
+    return _table([row if with_targets else row[:-2] for row in rows]) if measured else ""
 
 
 def _target_row(results: Results, target: Target) -> list[str]:

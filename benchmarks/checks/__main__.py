@@ -22,12 +22,12 @@ def main() -> None:
     for name in set(arguments.names).difference(USUAL, ON_REQUEST):
         parser.error(f"there is no check {name!r}")
     for name in arguments.names or USUAL:
-        lines = ["| Measure | Result | Target | Met |", "|---|---|---|---|"]
+        lines = ["| Measure | Result |", "|---|---|"]
         with tempfile.TemporaryDirectory() as folder:
             for figure in importlib.import_module(f"{__package__}.{name}").measure(Path(folder)):
                 lines.append(figure.row())
-                print(lines[-1], flush=True)
-        if arguments.write:
+                print(lines[-1], figure.verdict(), flush=True)
+        if arguments.write and name != "earlier":  # the docs describe only today's product
             report.replace_block(REPOSITORY / "docs/performance.md", "\n".join(lines), name)
 
 

@@ -24,20 +24,19 @@ class Figure:
     unit: str = ""
 
     def row(self) -> str:
-        target = met = ""
-        if self.at_least is not None:
-            target, met = (
-                f"at least {self.at_least:g}{self.unit}",
-                "yes" if self.value >= self.at_least else "no",
-            )
-        if self.at_most is not None:
-            target, met = (
-                f"at most {self.at_most:g}{self.unit}",
-                "yes" if self.value <= self.at_most else "no",
-            )
         value = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
         detail = f" ({self.detail})" if self.detail else ""
-        return f"| {self.measure} | {value}{self.unit}{detail} | {target} | {met} |"
+        return f"| {self.measure} | {value}{self.unit}{detail} |"
+
+    def verdict(self) -> str:
+        """For the terminal. The docs give figures without their targets."""
+        if self.at_least is not None:
+            return f"{'meets' if self.value >= self.at_least else 'MISSES'} at least {self.at_least:g}{self.unit}"
+        if self.at_most is not None:
+            return (
+                f"{'meets' if self.value <= self.at_most else 'MISSES'} at most {self.at_most:g}{self.unit}"
+            )
+        return ""
 
 
 def interleaved(measures: Mapping[str, Callable[[], float]], rounds: int = 7) -> dict[str, float]:

@@ -283,3 +283,13 @@ def test_waiting_steps_count_against_memory_and_a_buffer_that_no_longer_fits_can
     assert server.restart().client().buffers() == []
     buffer.delete()
     assert len(server.client().create_buffer("waiting", 10)) == 0
+
+
+def test_a_timeout_names_the_setting_that_held_the_call_back(client, server, name):
+    with pytest.raises(replayserve.Timeout) as empty:
+        client.create_buffer(f"{name}-empty", 10).sample(1, timeout=0)
+    with pytest.raises(replayserve.Timeout) as small:
+        client.create_buffer(name, 10, min_size=5).sample(1, timeout=0)
+    assert (empty.value.setting, small.value.setting) == (None, "min_size")
+    answer = server.http("POST", f"/v1/buffers/{name}/sample", {"batch_size": 1, "timeout": 0})
+    assert (answer.status, answer.json["code"], answer.json["setting"]) == (408, "timeout", "min_size")

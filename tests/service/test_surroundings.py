@@ -126,3 +126,14 @@ def test_where_the_system_has_a_full_sync_it_is_used(monkeypatch, tmp_path):
     monkeypatch.setattr(fcntl, "fcntl", lambda _, command: commands.append(command))
     files.replace_file(tmp_path / "manifest.json", b"{}")
     assert commands == [51, 51], "one for the file, and one for its folder"
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sched_setaffinity"), reason="this system cannot restrict a process's cores"
+)
+def test_cores_are_counted_as_the_process_may_use_them():
+    program = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+        "from replayserve_app.runtime.threads import CORES; print(CORES)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
