@@ -1,1 +1,1 @@
-"""Writable replay buffers, on the datasets' plans and gathers."""
+"""Writable replay buffers, which are sampled with the same plans and gathers as datasets."""

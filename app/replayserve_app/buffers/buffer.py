@@ -31,9 +31,9 @@ class Buffer:
         self.settings = settings
         self.contents: Contents | None = None
         self.next_id = 0
-        self.first_id = 0  # of the steps added since the last reset
-        self.sampled = 0  # rows drawn since then
-        self.changes = 0  # adds and priority updates, for those who wait for one
+        self.first_id = 0  # the id of the first step that was added after the last reset
+        self.sampled = 0  # rows drawn since the last reset
+        self.changes = 0  # counts adds and priority updates, so that a waiting draw can notice one
         self._allocator, self._resize_reservation, self._reserved = allocator, reserve, 0
         self._receipts: dict[str, tuple[int, bytes]] = {}
         self._unapplied: Steps | None = None
@@ -66,7 +66,7 @@ class Buffer:
         }
 
     def earlier_reply(self, options: AddOptions) -> bytes | None:
-        """The reply to this very add, if it is a retry."""
+        """If this add is a retry, return the reply that its first try got."""
         if options.writer not in self._receipts or options.sequence is None:
             return None
         sequence, reply = self._receipts[options.writer]
@@ -77,16 +77,16 @@ class Buffer:
         return zstandard.decompress(reply) if options.sequence == sequence else None
 
     def check(self, arrays: Mapping[str, Array], tuples: list[str]) -> Add:
-        return check_add(
-            arrays, tuples, self.settings.n_streams, self.contents.table.header if self.contents else None
-        )
+        header = self.contents.table.header if self.contents else None
+        return check_add(arrays, tuples, self.settings.n_streams, header)
 
     def add(self, add: Add, options: AddOptions) -> bytes:
-        """Store all of the steps or none, and give the reply's frame.
+        """Store all of the steps or none, and return the reply's frame.
 
-        `catch_up` must come next. The journal is what keeps the steps, so the reply need not wait for it.
+        Call `catch_up` before the buffer is used again. The reply need not wait for that call, because a
+        durable buffer has the steps in its journal by now.
         """
-        self._settle_reservation()  # or this add would be charged for tables that draws have made
+        self._settle_reservation()  # so that this add is not refused for memory that draws have taken
         try:
             contents = self.contents or self._allocate(add.header)
             priorities = contents.priorities.for_new_steps if contents.priorities else 0.0
@@ -114,7 +114,7 @@ class Buffer:
         steps, self._unapplied = self._unapplied, None
         if steps and self.contents:
             self.contents.apply(steps)
-            if self.contents.waiting:  # what an ended episode held is free for other buffers at once
+            if self.contents.waiting:  # free the memory of ended episodes for other buffers at once
                 self._settle_reservation()
 
     def update_priorities(self, ids: Array, priorities: Array) -> dict[str, int]:
@@ -125,7 +125,8 @@ class Buffer:
         held = self._set_priorities(self.contents, ids, priorities)
         applied = int(np.count_nonzero(held))
         self.changes += 1
-        if applied:  # not the stale ones, which a replay of the log might find among steps that were waiting
+        # Stale ids are not saved. One may be a waiting step, to which a restore would wrongly apply it.
+        if applied:
             self._save_update(ids[held], priorities[held])
         return {"applied": applied, "stale": len(ids) - applied}
 
@@ -141,7 +142,11 @@ class Buffer:
         return self.contents.returns_to_go(gamma, has_room)
 
     def reset(self, key: str | None) -> None:
-        """Keeps the columns, and never reuses an id. A retry, known by its `key`, drops no later steps."""
+        """Drop all steps, but keep the columns and never reuse an id.
+
+        A retry is recognised by its `key` and does nothing, so that it cannot drop steps that were added
+        since.
+        """
         if key is not None and key == self._reset_key:
             return
         old = self.contents
@@ -175,14 +180,12 @@ class Buffer:
     def _tree(self, contents: Contents | None) -> PriorityTree:
         if self.settings.alpha is None:
             raise InvalidRequest("priorities need a buffer made with alpha")
-        return (
-            contents.priorities.steps
-            if contents and contents.priorities
-            else PriorityTree(1, self.settings.alpha)
-        )
+        if contents and contents.priorities:
+            return contents.priorities.steps
+        return PriorityTree(1, self.settings.alpha)
 
     def _set_priorities(self, contents: Contents, ids: Array, priorities: Array) -> Array:
-        """Gives which of the steps are held."""
+        """Set the priorities of the steps that are in the rings, and return a mask of those ids."""
         assert contents.priorities, "`check` has passed"
         rows = contents.rings.find(ids)
         held = rows >= 0
@@ -203,7 +206,7 @@ class Buffer:
     def _save_add(
         self, steps: Steps, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
     ) -> None:
-        """This and the next two are what a `DurableBuffer` adds. If one raises, the change is not made."""
+        """`DurableBuffer` overrides the three `_save_*` hooks. If this raises, the add is not made."""
 
     def _save_update(self, ids: Array, priorities: Array) -> None: ...
 
@@ -213,12 +216,10 @@ class Buffer:
 def _reply(steps: Steps) -> bytes:
     labels = steps.records["label"]
     ends = labels["terminated"] | labels["truncated"]
-    return frame.encode(
-        {},
-        {
-            "ids": labels["id"],
-            "episode_returns": np.where(ends, labels["earned"], 0),
-            "episode_lengths": (labels["timestep"] + 1) * ends,
-            "episode_start_ids": labels["episode_id"],
-        },
-    )
+    arrays = {
+        "ids": labels["id"],
+        "episode_returns": np.where(ends, labels["earned"], 0),
+        "episode_lengths": (labels["timestep"] + 1) * ends,
+        "episode_start_ids": labels["episode_id"],
+    }
+    return frame.encode({}, arrays)

@@ -26,14 +26,17 @@ class RowAllocator(Protocol):
     def allocate(
         self, columns: Mapping[str, Column], rows: int, most_rows: int, replaced: LocalBackend | None = None
     ) -> LocalBackend:
-        """A back end with `rows` that will be used, and up to `most_rows` that may be.
+        """Return a back end that has room for `rows` rows now, and can grow to `most_rows`.
 
-        `replaced` has the same columns, and is no longer needed.
+        `replaced` is an earlier back end with the same columns, which is no longer needed.
         """
 
 
 def bytes_needed(settings: BufferSettings, header: Header | None) -> int:
-    """When full, with one episode in each stream. `Contents.nbytes` adds what depends on the steps."""
+    """Return the size of a full buffer that has one episode in each stream.
+
+    `Contents.nbytes` adds the memory that depends on which steps are held.
+    """
     row = sum(column.row_bytes for column in header.columns.values()) if header else 0
     bookkeeping = rings.BYTES_PER_ROW + (0 if settings.alpha is None else priorities.BYTES_PER_ROW)
     return settings.capacity * (row + bookkeeping) + settings.n_streams * (2 * row + LABEL.itemsize)
@@ -56,7 +59,7 @@ class Contents:
         self._returns: dict[float, ReturnsToGo] = {}
         host = {name: np.zeros(capacity, header.columns[name].dtype) for name in ("rewards", "terminals")}
         self._gathered = {name: column for name, column in header.columns.items() if name not in host}
-        # Final rows follow the rings'. There are as many as steps only if every episode has one step.
+        # Final rows come after the rings' rows. Each episode needs one, so few are reserved at first.
         self._final_rows_reserved = min(2 * settings.n_streams + capacity // 64, capacity)
         rows = capacity + self._final_rows_reserved
         self.backend: LocalBackend = allocator.allocate(
@@ -79,7 +82,7 @@ class Contents:
 
     @property
     def action_size(self) -> int:
-        """Like a dataset's, it never shrinks."""
+        """The number of discrete actions seen so far, which never shrinks, or else an action's width."""
         header = self.table.header
         width = header.columns["actions"].width
         return self.largest_action + 1 if header.discrete_action and width == 1 else width
@@ -94,7 +97,10 @@ class Contents:
         return self._nbytes(self._most_episodes, self.waiting.nbytes if self.waiting else 0)
 
     def make_room(self, steps: Steps, reserve: Callable[[int], None]) -> None:
-        """So that `apply` cannot fail. `reserve` is told the most that `nbytes` can be, and may refuse."""
+        """Reserve all the memory that `steps` need, so that `apply` cannot fail.
+
+        `reserve` is called with the most that `nbytes` can then be, and may raise to refuse it.
+        """
         starts = len(steps.records) - np.count_nonzero(steps.records["label"]["timestep"])
         episodes = max(self._most_episodes, self._episodes_with(int(starts)))
         reserve(self._nbytes(episodes, self.waiting.nbytes_after(steps) if self.waiting else 0))
@@ -119,12 +125,15 @@ class Contents:
         self._most_episodes = max(self._most_episodes, self.rings.final_rows_used, self._episodes_with(0))
 
     def holds(self, last_ids: Array) -> Array:
-        """Of ids that were each their stream's last in an add."""
+        """Return a mask of the ids that are still held, either in the rings or waiting.
+
+        Each id must be the last that its stream got in some add, since waiting steps are found only by those.
+        """
         in_rings = self.rings.find(last_ids) >= 0
         return in_rings if self.waiting is None else in_rings | self.waiting.holds(last_ids)
 
     def returns_to_go(self, gamma: float, has_room: Callable[[int], bool]) -> ReturnsToGo:
-        """A draw is never refused. If there is no room for a further table, it replaces the oldest."""
+        """Return the cache for `gamma`. Without room for another it replaces the oldest, and never fails."""
         if gamma not in self._returns:
             table = ReturnsToGo(2 * self.rings.capacity, gamma)
             is_full = len(self._returns) >= _KEPT_GAMMAS or not has_room(self.nbytes + table.nbytes)
@@ -134,7 +143,7 @@ class Contents:
         return self._returns[gamma]
 
     def episodes(self) -> EpisodeTable:
-        """The live episodes alone, oldest first. Valid until the next write."""
+        """Return a table of just the episodes that are held, oldest first, valid until the next write."""
         spans = self.rings.live_spans()
         return replace(
             self.table,
@@ -145,14 +154,13 @@ class Contents:
         )
 
     def _episodes_with(self, new: int) -> int:
-        """Waiting episodes count already, so that ending one never needs more room."""
+        """Count the episodes after `new` more. Waiting ones count too, so ending one needs no more room."""
         waiting = self.waiting.episodes if self.waiting else 0
         return min(self.rings.episodes + waiting + new, self.rings.capacity)
 
     def _nbytes(self, episodes: int, waiting_bytes: int) -> int:
-        nbytes = (
-            self._bytes_when_full + waiting_bytes + (episodes - self._episodes_included) * self._episode_bytes
-        )
+        nbytes = self._bytes_when_full + waiting_bytes
+        nbytes += (episodes - self._episodes_included) * self._episode_bytes
         for returns in self._returns.copy().values():
             nbytes += returns.nbytes
         return nbytes + (self.priorities.summaries_bytes if self.priorities else 0)

@@ -32,8 +32,12 @@ _MIGRATIONS = (
 
 
 def connect(path: Path, *, is_new: bool = False) -> sqlite3.Connection:
-    """Raises ValueError or `sqlite3.Error` for a damaged file, and `NotFound` for another program's."""
-    # Callers take turns. The exclusive lock spares each commit its locking, and keeps release 0.1.0 out.
+    """Open a journal's database and check its tables.
+
+    Raises ValueError or `sqlite3.Error` if the file is damaged, and `NotFound` if it is another program's.
+    """
+    # Only one thread uses the connection at a time. Exclusive mode saves taking a lock for each commit, and
+    # keeps out a server of release 0.1.0.
     database = sqlite3.connect(path, check_same_thread=False, timeout=0)
     try:
         database.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -54,14 +58,14 @@ def connect(path: Path, *, is_new: bool = False) -> sqlite3.Connection:
 
 
 def check_structure(database: sqlite3.Connection) -> None:
-    """Finds the damage that would make rows vanish, which their checksums cannot."""
+    """Raise ValueError for damage that would make whole rows vanish, which row checksums cannot reveal."""
     (finding,) = database.execute("PRAGMA quick_check(1)").fetchone()
     if finding != "ok":
         raise ValueError(finding.splitlines()[-1])
 
 
 def migrate(database: sqlite3.Connection, target: int = FORMAT_VERSION) -> None:
-    """In one transaction, which rewrites no row."""
+    """Upgrade the database to the format `target`, in one transaction that rewrites no row."""
     if steps := _MIGRATIONS[_version(database) : target]:
         database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {target}; COMMIT;")
 
@@ -75,7 +79,7 @@ def with_checksum(*values: Any) -> tuple[Any, ...]:
 
 
 def checked_rows(database: sqlite3.Connection, table: str, order: str) -> Iterator[tuple[Any, ...]]:
-    """Each row, less its checksum."""
+    """Verify each row's checksum, and yield the row without it."""
     no_checksums = ", NULL" if _version(database) == 1 else ""
     for row in database.execute(f"SELECT *{no_checksums} FROM {table} ORDER BY {order}"):
         if row[-1] is not None and row[-1] != with_checksum(*row[:-1])[-1]:

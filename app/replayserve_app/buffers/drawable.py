@@ -1,7 +1,7 @@
-"""Priorities as a draw sees them: only those of the steps that it can give.
+"""A buffer's priorities, restricted to the steps that a draw can return.
 
 A step near an episode's end starts no window, so it is never drawn and its priority is never updated. If it
-counted, it would set the highest priority and the least probability for as long as it is held.
+were counted, it would set the highest priority and the least probability for as long as it is held.
 """
 
 import time
@@ -15,12 +15,13 @@ from .rings import EVERY_STEP, ItemShape, Rings
 _BLOCK_ROWS = 16
 _BLOCKS_AT_ONCE = 1 << 14
 _KEPT_SHAPES, _KEPT_SECONDS = 4, 60  # each shape that is kept adds to the cost of every write
-# So that a glance at some transitions does not undo what a trainer of windows needs.
+# It takes this many plain draws in a row to forget the drawn shape, so that an occasional look at some
+# transitions does not change the priorities of new steps under a trainer that draws windows.
 _PLAIN_DRAWS_TO_FORGET = 100
 
 
 class DrawableSteps:
-    """For one shape of item: a tree whose leaves each sum up a block of rows."""
+    """The priorities of the steps that own items of one shape, in a tree with a leaf per block of rows."""
 
     def __init__(self, rings: Rings, steps: PriorityTree, shape: ItemShape):
         self._rings, self._steps, self._shape = rings, steps, shape
@@ -30,7 +31,7 @@ class DrawableSteps:
         self._summarise(np.arange(count))
 
     def draw(self, fractions: Array) -> Array:
-        """The row at each fraction of the total mass. A step has its mass once for each item that it owns."""
+        """Return the row at each fraction of the total mass. A step counts once per item that it owns."""
         blocks, remainders = self.blocks.descend(fractions)
         rows, owned = self._rows_of(blocks)
         bounds = (self._steps.masses(rows) * owned).cumsum(axis=1)
@@ -42,7 +43,10 @@ class DrawableSteps:
         self._summarise(np.unique(rows // _BLOCK_ROWS))
 
     def note_written(self, rows: Array) -> None:
-        """New steps complete the windows of those before them, and evict the history of those after them."""
+        """Update the blocks in and around newly written rows.
+
+        New steps complete the windows of earlier steps, and evict the frames that the oldest steps stack.
+        """
         shape, size, rows = self._shape, self._rings.ring_size, np.sort(rows)
         is_first = (np.diff(rows, prepend=-2) != 1) | (rows % size == 0)
         edges = rows[is_first | np.roll(is_first, -1)][:, None]
@@ -53,7 +57,10 @@ class DrawableSteps:
         self.note_updated(np.concatenate([rows, around, starts, starts + size - 1], axis=None))
 
     def _rows_of(self, blocks: Array) -> tuple[Array, Array]:
-        """int64[blocks, _BLOCK_ROWS]: their rows, and how many items each owns if it has a priority."""
+        """Return the blocks' rows and how many items each row owns, both as int64[blocks, _BLOCK_ROWS].
+
+        A row whose priority is 0 counts as owning none.
+        """
         rows = blocks[:, None] * _BLOCK_ROWS + np.arange(_BLOCK_ROWS)
         exists = rows < self._rings.capacity
         rows *= exists
@@ -79,8 +86,8 @@ class Priorities:
 
     def __init__(self, rings: Rings, alpha: float):
         self.steps = PriorityTree(rings.capacity, alpha)
-        self.drawn_shape = EVERY_STEP  # which decides the priority of new steps
-        self._plain_draws = 0  # since the last of another shape
+        self.drawn_shape = EVERY_STEP  # new steps get the highest priority among this shape's steps
+        self._plain_draws = 0  # consecutive draws of the shape EVERY_STEP
         self._rings = rings
         self._drawable: dict[ItemShape, DrawableSteps] = {}
 
@@ -93,14 +100,17 @@ class Priorities:
         return self._tree_for(self.drawn_shape).highest or self.steps.highest or 1.0
 
     def note_draw(self, shape: ItemShape) -> None:
-        """Draws of other shapes run in a thread, so their summary is made here and not by the next add."""
+        """Record the shape that is being drawn, and build its summary.
+
+        That is done here because such draws run in a thread, while the next add may run on the event loop.
+        """
         self._plain_draws = self._plain_draws + 1 if shape == EVERY_STEP else 0
         if shape != EVERY_STEP or self._plain_draws >= _PLAIN_DRAWS_TO_FORGET:
             self.drawn_shape = shape
             self._tree_for(shape)
 
     def drawable(self, shape: ItemShape) -> DrawableSteps:
-        """The first call for a shape takes a pass over all rows."""
+        """Return the summary for `shape`. Building a new one takes a pass over all rows."""
         drawable = self._drawable.pop(shape, None) or DrawableSteps(self._rings, self.steps, shape)
         self._drawable[shape], drawable.used_at = drawable, time.monotonic()
         if len(self._drawable) > _KEPT_SHAPES:
@@ -117,7 +127,7 @@ class Priorities:
             drawable.note_updated(rows)
 
     def write(self, rows: Array, priorities: Array) -> None:
-        """Once the rings have the new steps."""
+        """Set the priorities of new steps. The steps must already be in the rings."""
         self.steps.set(rows, priorities)
         for drawable in self._kept() if self._drawable else ():
             drawable.note_written(rows)

@@ -15,7 +15,8 @@ from .options import BufferSettings
 from .rings import EVERY_STEP, ItemShape
 from .steps import Steps, check_stored, record_dtypes
 
-# The journal is pruned and synced after this share of the capacity, within these bounds in bytes.
+# The journal is pruned and synced once this share of the buffer's bytes has been written to it. The
+# threshold is clipped to these bounds.
 _UPKEEP_SHARE, _UPKEEP_BYTES = 1 / 4, (1 << 20, 32 << 20)
 
 
@@ -23,7 +24,7 @@ class DurableBuffer(Buffer):
     """Adds and resets are saved before they are acknowledged. Priorities and counts are saved by `upkeep`."""
 
     def __init__(self, journal: Journal, allocator: RowAllocator, reserve: Callable[[int, bool], None]):
-        """Takes in all that `journal` holds. Call this under `journal.reading`."""
+        """Restore the buffer from `journal`. Call this inside the journal module's `reading` context."""
         state = journal.state()
         super().__init__(BufferSettings(**state["settings"]), allocator, reserve)
         self._journal, self._pruned_at, self._upkeep_bytes = journal, 0, _UPKEEP_BYTES[0]
@@ -37,26 +38,28 @@ class DurableBuffer(Buffer):
             self.contents = self._allocate(header)
         journal.check_structure()  # only now, since it takes long and the buffer might not have fitted
         if self.contents:
-            self._replay(journal, self.contents, state)
+            self._replay(self.contents, state)
         journal.check_complete(self.first_id, self.next_id)
         journal.start_writing(self.first_id)
 
     @property
     def needs_upkeep(self) -> bool:
-        """Whether so much has been written that `upkeep` should not wait for its turn each second."""
+        """Whether so much has been written that `upkeep` should run now, ahead of its regular schedule."""
         return self._journal.unsynced_bytes > self._upkeep_bytes
 
     @property
     def has_unsaved(self) -> bool:
-        return bool(
-            self._journal.unsynced_bytes or self._unsaved_updates or self.sampled != self._saved_sampled
-        )
+        return self._journal.unsynced_bytes > 0 or self._has_unsaved_progress
+
+    @property
+    def _has_unsaved_progress(self) -> bool:
+        return bool(self._unsaved_updates) or self.sampled != self._saved_sampled
 
     def upkeep(self) -> None:
         """Save priorities, delete evicted steps from the journal, and sync it."""
         self.catch_up()
         journal, contents = self._journal, self.contents
-        if contents and (self._unsaved_updates or self.sampled != self._saved_sampled):
+        if contents and self._has_unsaved_progress:
             self._save_progress(journal, contents)
         if contents and self.next_id - self._pruned_at > self.settings.capacity // 32:
             journal.prune(contents.holds)
@@ -95,24 +98,19 @@ class DurableBuffer(Buffer):
         if replace:
             rows = contents.rings.used_rows()
             updates[:] = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
-        joined = (
-            (np.concatenate([ids for ids, _ in updates]), np.concatenate([values for _, values in updates]))
-            if updates
-            else None
-        )
         shape = contents.priorities.drawn_shape if contents.priorities else EVERY_STEP
-        journal.save({"sampled": self.sampled, "drawn_shape": shape}, joined, replace_updates=replace)
+        journal.save({"sampled": self.sampled, "drawn_shape": shape}, updates, replace_updates=replace)
         updates.clear()
         self._saved_sampled = self.sampled
 
-    def _replay(self, journal: Journal, contents: Contents, state: dict[str, Any]) -> None:
+    def _replay(self, contents: Contents, state: dict[str, Any]) -> None:
         contents.largest_action = state.get("largest_action", 0)
-        for steps in journal.steps(*record_dtypes(contents.table.header)):
+        for steps in self._journal.steps(*record_dtypes(contents.table.header)):
             self.next_id = check_stored(steps, self.settings.n_streams, self.next_id)
             contents.make_room(steps, lambda _: None)  # acknowledged steps come back, whatever the limit
             contents.apply(steps)
             contents.largest_action = contents.largest_action_with(steps)
-        for ids, priorities in journal.priorities():
+        for ids, priorities in self._journal.priorities():
             if not contents.priorities or not (np.isfinite(priorities) & (priorities >= 0)).all():
                 raise ValueError("it has priorities that cannot be right")
             self._set_priorities(contents, ids, priorities)

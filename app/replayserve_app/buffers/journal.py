@@ -3,7 +3,8 @@
 A commit reaches the operating system before an add is acknowledged, so it survives the death of the
 process. A checkpoint, at least every second, syncs it to the disk.
 
-Steps are kept in segments, one per add and stream, so that a slow stream never pins a fast one's steps.
+Steps are kept in segments, one per add and stream, so that the evicted steps of a fast stream can be
+deleted while a slow stream's steps from the same add are still held.
 """
 
 import json
@@ -21,12 +22,15 @@ from replayserve.errors import BadFile, TooLarge
 from ..model import PIECE_BYTES, Array
 from ..refusals import Damaged, raise_if_disk_full
 from ..store.disk import sync_path
+from .buffer import Receipt
 from .database import PAGE_BYTES, check_structure, checked_rows, connect, migrate, with_checksum
 from .ownership import JournalLock, lock_path, owned_elsewhere
 from .steps import Steps
 
 _PRIORITIES_PER_ROW = 1 << 20
-# SQLite's words for trouble that is not the file's.
+# What nonsense in a journal can cause while it is restored.
+_READ_ERRORS = (sqlite3.Error, OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError)
+# These messages of SQLite point to the system, and not to damage in the file.
 _NOT_DAMAGE = ("disk I/O error", "unable to open database file")
 
 
@@ -40,7 +44,7 @@ def remove_journal(path: Path) -> None:
 
 
 def create_journal(path: Path, state: dict[str, Any]) -> None:
-    """It appears whole or not at all, so a journal with no settings is always a damaged one."""
+    """Create a journal atomically, so that one without settings is certain to be damaged."""
     draft = path.with_suffix(".draft")
     try:
         remove_journal(draft)
@@ -58,20 +62,12 @@ def create_journal(path: Path, state: dict[str, Any]) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever makes no sense while a journal is restored is damage, and is named as that."""
+    """Turn any failure to restore the journal into one of our errors, which is usually `Damaged`."""
     try:
         yield
     except MemoryError as error:
         raise TooLarge(f"buffer {path.stem!r} does not fit in the server's memory") from error
-    except (
-        sqlite3.Error,
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-    ) as error:
+    except _READ_ERRORS as error:
         raise_if_disk_full(error)
         if "database is locked" in str(error):
             raise owned_elsewhere(path) from None
@@ -82,7 +78,10 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class Journal:
-    """It is read whole first: `state`, `receipts`, `steps`, `priorities`, and then `start_writing`."""
+    """An open journal.
+
+    Read all of it first, with `state`, `receipts`, `steps` and `priorities`, and then call `start_writing`.
+    """
 
     def __init__(self, path: Path, lock: JournalLock):
         self._path, self._journal_lock = path, lock
@@ -91,7 +90,7 @@ class Journal:
         self._first_id = self.logged_priorities = self.unsynced_bytes = 0
 
     def check_complete(self, first_id: int, next_id: int) -> None:
-        """The ids are those that restoring has arrived at."""
+        """Raise ValueError if the restored ids are behind the progress that the lock file records."""
         if (first_id, next_id) < (self._journal_lock.earlier_progress() or (0, 0)):
             raise ValueError(
                 "it lacks writes that were acknowledged before its server was killed (to go on without "
@@ -113,7 +112,7 @@ class Journal:
         check_structure(self._db)
 
     def steps(self, record: np.dtype[Any], final: np.dtype[Any]) -> Iterator[Steps]:
-        """All that is kept, in order of id, many whole adds at a time."""
+        """Yield all stored steps in order of id, in pieces that each hold many whole adds."""
         records, finals, current = bytearray(), bytearray(), None
 
         def in_order() -> Steps:
@@ -133,20 +132,15 @@ class Journal:
             yield in_order()
 
     def priorities(self) -> Iterator[tuple[Array, Array]]:
-        """Updates, oldest first."""
+        """Yield the stored updates as ids and priorities, oldest first."""
         for ids, priorities in checked_rows(self._db, "priorities", "rowid"):
             self.logged_priorities += len(ids) // 8
             yield np.frombuffer(ids, "<i8"), np.frombuffer(priorities, "<f8")
 
     def add(
-        self,
-        steps: Steps,
-        add_id: int,
-        state: dict[str, Any],
-        receipt: tuple[str, int, bytes] | None,
-        forgotten: str | None,
+        self, steps: Steps, add_id: int, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
     ) -> None:
-        """One transaction. `forgotten` is a writer whose receipt makes room for this one."""
+        """Store an add in one transaction. The receipt of the writer `forgotten` is deleted to make room."""
         segments = [
             with_checksum(
                 int(part.records["label"]["id"][-1]), add_id, part.records.tobytes(), part.finals.tobytes()
@@ -159,27 +153,18 @@ class Journal:
             if state:
                 _set_state(self._db, state)
             if receipt:
-                self._db.execute(
-                    "REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)",
-                    with_checksum(*receipt[:2], add_id, receipt[2]),
-                )
+                row = with_checksum(*receipt[:2], add_id, receipt[2])
+                self._db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", row)
             if forgotten:
                 self._db.execute("DELETE FROM receipts WHERE writer = ?", (forgotten,))
         self._journal_lock.note_progress(self._first_id, segments[-1][0] + 1)
         self._last_ids.extend(segment[0] for segment in segments)
         self.unsynced_bytes += steps.records.nbytes + steps.finals.nbytes + 3 * PAGE_BYTES
 
-    def save(
-        self,
-        state: dict[str, Any],
-        updates: tuple[Array, Array] | None = None,
-        *,
-        replace_updates: bool = False,
-    ) -> None:
-        ids, priorities = updates or (np.zeros(0), np.zeros(0))
-        parts = [
-            slice(start, start + _PRIORITIES_PER_ROW) for start in range(0, len(ids), _PRIORITIES_PER_ROW)
-        ]
+    def save(self, state: dict[str, Any], updates: list[tuple[Array, Array]], replace_updates: bool) -> None:
+        """Store `state`, and append `updates` to the log of priorities or replace the log with them."""
+        ids, priorities = map(np.concatenate, zip(*updates, strict=True)) if updates else np.zeros((2, 0))
+        parts = [slice(at, at + _PRIORITIES_PER_ROW) for at in range(0, len(ids), _PRIORITIES_PER_ROW)]
         with self._db:
             _set_state(self._db, state)
             if replace_updates:
@@ -201,7 +186,7 @@ class Journal:
             self._last_ids = array("q", last_ids[held].tobytes())
 
     def clear(self, first_id: int, state: dict[str, Any]) -> None:
-        """`first_id` is the next step's."""
+        """Delete all steps and priorities. `first_id` is the id that the next step will get."""
         with self._db:
             self._db.execute("DELETE FROM segments")
             self._db.execute("DELETE FROM priorities")
@@ -219,7 +204,7 @@ class Journal:
         self._db.close()
 
     def close(self, *, remove: bool) -> None:
-        """And leave it to any other server."""
+        """Close the database and release its lock, so that another server may open it."""
         self.disconnect()
         if remove:
             remove_journal(self._path)

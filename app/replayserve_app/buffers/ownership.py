@@ -1,7 +1,7 @@
-"""Which of the servers on a data folder has a durable buffer: the one that holds `<name>.lock`.
+"""Decides which server on a data folder owns a durable buffer: the one that has locked `<name>.lock`.
 
-The file names its owner, for the others to quote. It also says how far the journal had come, because SQLite
-drops a damaged end of its write-ahead log in silence. A clean stop removes the file.
+The file names its owner, which other servers quote in their errors. It also records how far the journal has
+come, because SQLite silently drops a damaged end of its write-ahead log. A clean stop removes the file.
 """
 
 import fcntl
@@ -47,14 +47,14 @@ class JournalLock:
             os.pwrite(self._descriptor, owner.encode(), _PROGRESS_BYTES)
 
     def earlier_progress(self) -> tuple[int, int] | None:
-        """The last `note_progress` of an owner that was killed."""
+        """Return the ids that a killed owner last passed to `note_progress`, if there are any."""
         found = _PROGRESS.match(os.pread(self._descriptor, _PROGRESS_BYTES, 0))
         if found and found[0] == _progress_line(int(found[2]), int(found[3])):
             return int(found[2]), int(found[3])
         return None
 
     def note_progress(self, first_id: int, next_id: int) -> None:
-        """After the journal has committed it."""
+        """Record how far the journal has come. Call this only after the journal has committed."""
         try:
             os.pwrite(self._descriptor, _progress_line(first_id, next_id), 0)
         except OSError:  # noting less than was committed does no harm
@@ -66,7 +66,7 @@ class JournalLock:
         os.close(self._descriptor)
 
     def _lock(self, journal: Path) -> bool:
-        """False if the last owner removed the file between its being opened and locked here."""
+        """Open and lock the file. Returns False if its last owner removed it between those two steps."""
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

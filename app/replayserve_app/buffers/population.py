@@ -1,4 +1,4 @@
-"""A buffer's steps as something to draw from, at a cost that does not grow with the buffer's size."""
+"""Draws from a buffer's steps, at a cost that does not grow with the buffer's size."""
 
 import math
 from dataclasses import replace
@@ -74,7 +74,7 @@ class BufferPopulation:
         return max(rows, self._per_round), math.inf if self._may_reject else work
 
     def _draw(self, selector: Selector, numbers: RandomNumbers) -> tuple[Array, Array]:
-        """Rows and their slots."""
+        """Draw rows, and for each row the slot that says which of its items is meant."""
         if not self.total or (self._priorities and not self._priorities.steps.total):
             raise NothingToDraw
         if not self._may_reject:
@@ -91,7 +91,7 @@ class BufferPopulation:
         return rows, replace(numbers, purpose=2 * _ROUNDS + 1).below(RESOLUTION) % self._owned(rows)
 
     def _draw_among_owners(self, fractions: Array) -> Array:
-        """The same distribution without rejection, for when steps that own no item have most of the mass."""
+        """Draw from the same distribution without rejection, for when most candidates own no item."""
         if self._priorities:
             drawable = self._priorities.drawable(self._shape)
             if not drawable.blocks.total:

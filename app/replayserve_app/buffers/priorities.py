@@ -43,7 +43,7 @@ def _set_leaves(tree: Array, nodes: Array, sums: Array, least: Array, highest: A
 
 @kernel((reads(float64, 2), writes(float64), writes(int64)))
 def _descend(tree: Array, targets: Array, nodes: Array) -> None:
-    """Never enters a branch without mass, even if rounding has put a target beyond the sum."""
+    """Walk down to each target's leaf. It never enters a branch without mass, whatever the rounding."""
     while nodes[0] < len(tree) // 2:
         for i in range(len(nodes)):
             left = tree[2 * nodes[i], _SUM]
@@ -67,7 +67,7 @@ class PriorityTree:
 
     @property
     def least_mass(self) -> float:
-        """Above 0, unless there is none."""
+        """The smallest mass that is above 0, or 0 if there is none."""
         return self._tree[1, _LEAST]
 
     @property
@@ -75,7 +75,7 @@ class PriorityTree:
         return self._tree[1, _HIGHEST]
 
     def check(self, priorities: Array) -> Array:
-        """As float64."""
+        """Return the priorities as float64. Raises `InvalidRequest` if one is negative, NaN or too large."""
         priorities = priorities.astype(np.float64)
         highest = _LARGEST_MASS ** (1 / max(self._alpha, 1))
         valid = (priorities >= 0) & (priorities <= highest)
@@ -87,7 +87,7 @@ class PriorityTree:
         return priorities
 
     def set(self, rows: Array, priorities: Array) -> None:
-        """Of repeated rows, the last counts."""
+        """Set these rows' priorities. If a row is repeated, its last value counts."""
         masses = priorities**self._alpha * (priorities > 0)
         self.set_leaves(rows, masses, masses, priorities)
 
@@ -95,7 +95,7 @@ class PriorityTree:
         _set_leaves(self._tree, leaves + self._leaves, sums, least, highest)
 
     def descend(self, fractions: Array) -> tuple[Array, Array]:
-        """The leaf at each fraction of the total mass, and how far into its own mass that point lies."""
+        """Find the leaf at each fraction of the total mass, and how far into its own mass that lies."""
         nodes, remainders = np.ones(len(fractions), np.int64), fractions * self.total
         _descend(self._tree, remainders, nodes)
         return nodes - self._leaves, remainders

@@ -35,11 +35,12 @@ USED, FREE, LIVE = 0, 1, 2
 
 _LABEL = numba.from_dtype(LABEL)
 _INDICES, _FLAGS, _TABLE = reads(int64), reads(boolean), reads(int64, 2)
+_OUT, _OUT_TABLE = writes(int64), writes(int64, 2)
 
 
-@kernel((_INDICES, _INDICES, writes(int64)))
+@kernel((_INDICES, _INDICES, _OUT))
 def link_streams(streams: Array, by_stream: Array, previous: Array) -> None:
-    """For each row, the row before it in the same stream, or -1. `by_stream` is a stable argsort."""
+    """Find each row's predecessor in its stream, or -1. `by_stream` is a stable argsort of `streams`."""
     for place in range(len(streams)):
         row, before = by_stream[place], by_stream[place - 1]
         previous[row] = before if place and streams[before] == streams[row] else -1
@@ -97,18 +98,7 @@ def _evict(heads: Array, rows: Array, spans: Array, allocator: Array, row: int, 
         allocator[LIVE] -= 1
 
 
-@kernel(
-    (
-        reads(_LABEL),
-        writes(int64, 2),
-        writes(int64),
-        writes(int64, 2),
-        writes(int64, 2),
-        writes(int64),
-        writes(int64),
-        writes(int64),
-    )
-)
+@kernel((reads(_LABEL), _OUT_TABLE, _OUT, _OUT_TABLE, _OUT_TABLE, _OUT, _OUT, _OUT))
 def write_steps(
     labels: Array,
     rings: Array,
@@ -119,17 +109,20 @@ def write_steps(
     step_rows: Array,
     final_rows: Array,
 ) -> int:
-    """Give each step a row, and each episode's last step a final row; -1 where there is none, or no longer.
+    """Give each step a row and each episode's last step a final row, and return how many rows were empty.
 
-    The final row of span s is len(rows) + s. Spans are reused, so only as many are touched as are live.
-    Gives the number of rows that were empty before.
+    A step gets the row -1 if a later step of the same call evicted it, and the final row -1 unless it is its
+    episode's last. The final row of span s is len(rows) + s. Spans are reused, so that only as many are
+    touched as there are live episodes.
     """
     size, filled = len(rows) // len(rings), len(labels)
     for i in range(len(labels)):
         label = labels[i]
         ring = label.stream if len(rings) > 1 else 0
         span = rings[ring, OPEN_SPAN]
-        if span >= 0 and spans[span, EPISODE_ID] != label.episode_id:  # a jump
+        if (
+            span >= 0 and spans[span, EPISODE_ID] != label.episode_id
+        ):  # a new episode began before this one ended
             spans[span, FLAGS] |= TRUNCATED
             span = -1
         row = ring * size + rings[ring, WRITTEN] % size
@@ -165,9 +158,9 @@ def write_steps(
     return filled
 
 
-@kernel((_INDICES, _TABLE, _INDICES, writes(int64)))
+@kernel((_INDICES, _TABLE, _INDICES, _OUT))
 def find_ids(heads: Array, rows: Array, ids: Array, found: Array) -> None:
-    """The row of each id, or -1."""
+    """Find the row of each id, or -1 if it is not held."""
     for i in range(len(ids)):
         found[i] = _find(heads, rows, ids[i])
 
@@ -178,26 +171,26 @@ def _step_of(spans: Array, span: int, row: int) -> int:
     return step if step >= 0 else step + spans[span, RING_SIZE]
 
 
-@kernel((_TABLE, _TABLE, _INDICES, writes(int64, 2)))
+@kernel((_TABLE, _TABLE, _INDICES, _OUT_TABLE))
 def locate_rows(rows: Array, spans: Array, chosen: Array, out: Array) -> None:
-    """int64[3, n]: each row's id, span and step."""
+    """Write each chosen row's id, span and step into `out`, which is int64[3, n]."""
     for i in range(len(chosen)):
         span = rows[chosen[i], SPAN]
         out[0, i], out[1, i], out[2, i] = rows[chosen[i], ID], span, _step_of(spans, span, chosen[i])
 
 
-@kernel((_TABLE, _TABLE, _INDICES, int64, writes(int64)))
+@kernel((_TABLE, _TABLE, _INDICES, int64, _OUT))
 def neighbours(rows: Array, spans: Array, chosen: Array, direction: int, ids: Array) -> None:
-    """The id of the step before (-1) or after (+1) each row's. An episode's end maps to itself."""
+    """Find the id of the step before (-1) or after (+1) each row. An episode's end maps to itself."""
     for i in range(len(chosen)):
         span = rows[chosen[i], SPAN]
         step = min(max(_step_of(spans, span, chosen[i]) + direction, 0), spans[span, LENGTH] - 1)
         ids[i] = rows[row_of(spans, span, step), ID]
 
 
-@kernel((_TABLE, _TABLE, _TABLE, writes(int64)))
+@kernel((_TABLE, _TABLE, _TABLE, _OUT))
 def unfinished(rings: Array, rows: Array, spans: Array, ids: Array) -> int:
-    """The id of the newest step of each ring whose episode goes on: one look per ring. Gives how many."""
+    """Write the id of the newest step of each unfinished episode, and return how many there are."""
     count = 0
     for span in rings[:, OPEN_SPAN]:
         if span >= 0:

@@ -11,15 +11,15 @@ from ..sampling.spans import EPISODE_ID, LENGTH, SPAN_FIELDS
 from . import ring_kernels
 from .ring_kernels import ID, LIVE, OPEN_SPAN, USED, WRITTEN
 
-BYTES_PER_ROW = 5 * 8  # `_rows`, and at most two of `_heads`
+BYTES_PER_ROW = 5 * 8  # three int64 in `_rows`, and at most two in `_heads`
 
 
 class ItemShape(NamedTuple):
-    """What decides which steps own the items of a draw. A transition is like a window of one step."""
+    """The options of a draw that decide which steps own items. A transition is a window of one step."""
 
-    first_step: int  # above 0 where a frame stack may have no padding
+    first_step: int  # above 0 if frame stacks must be free of padding
     pad_before: int
-    shortest_episode: int  # that has a window
+    shortest_episode: int  # the fewest steps that an episode needs to have a window
 
 
 EVERY_STEP = ItemShape(0, 0, 1)
@@ -47,14 +47,14 @@ class Rings:
         return int(self._allocator[USED])
 
     def write(self, labels: Array) -> tuple[Array, Array]:
-        """The steps' rows and final rows, as `ring_kernels.write_steps` describes them."""
+        """Enter the steps, and return their rows and final rows as `ring_kernels.write_steps` does."""
         rows, final_rows = np.empty((2, len(labels)), np.int64)
         tables = self._rings, self._heads, self._rows, self.spans, self._allocator
         self.size += ring_kernels.write_steps(labels, *tables, rows, final_rows)
         return rows, final_rows
 
     def find(self, ids: Array) -> Array:
-        """Each id's row, or -1."""
+        """Return each id's row, or -1 if it is not held."""
         rows = np.empty(len(ids), np.int64)
         ring_kernels.find_ids(self._heads, self._rows, ids, rows)
         return rows
@@ -68,15 +68,15 @@ class Rings:
         return rows
 
     def locate(self, rows: Array) -> Array:
-        """int64[3, n]: ids, spans and steps."""
+        """Return the rows' ids, spans and steps, as int64[3, n]."""
         found = np.empty((3, len(rows)), np.int64)
         ring_kernels.locate_rows(self._rows, self.spans, rows, found)
         return found
 
     def owned_items(self, rows: Array, shape: ItemShape) -> Array:
-        """How many items each row owns. A window belongs to its first real step.
+        """Count the items that each row owns. A window belongs to its first real step.
 
-        So step 0 owns up to `pad_before + 1` windows, steps near the end none, and the others one.
+        Step 0 therefore owns up to `pad_before + 1` windows, steps near the end own none, and the others one.
         """
         _, spans, steps = self.locate(rows)
         windows = self.spans[spans, LENGTH] - shape.shortest_episode + 1
@@ -84,7 +84,7 @@ class Rings:
         return np.where(steps > 0, steps + shape.pad_before < windows, first) * (steps >= shape.first_step)
 
     def nth_rows(self, numbers: Array) -> Array:
-        """Rows by their number among those in use, from 0 to `size`."""
+        """Map numbers from 0 to `size - 1` to the rows that are in use."""
         if len(self._rings) == 1 or self.size == self.capacity:
             return numbers
         held = np.minimum(self._rings[:, WRITTEN], self.ring_size)
@@ -108,7 +108,7 @@ class Rings:
         return self._rows[rows, ID]
 
     def live_spans(self) -> Array:
-        """A copy, oldest episode first."""
-        spans = self.spans[: self._allocator[USED]]
+        """Return a copy of the spans that have steps, oldest episode first."""
+        spans = self.spans[: self.final_rows_used]
         spans = spans[spans[:, LENGTH] > 0]
         return spans[spans[:, EPISODE_ID].argsort()]

@@ -1,6 +1,7 @@
-"""The server's replay buffers, by name. Durable ones are `buffers/<name>.sqlite` under the data folder.
+"""The server's replay buffers by name, and the memory that they have reserved.
 
-A buffer that is not durable has no file, and is this server's alone. All methods here may block.
+A durable buffer is stored as `buffers/<name>.sqlite` under the data folder. Any other buffer has no file, and
+only this server sees it.
 """
 
 import logging
@@ -37,6 +38,8 @@ logger = logging.getLogger("replayserve")
 
 
 class ServedBuffers:
+    """Creates, opens and deletes buffers. All of its methods may block."""
+
     def __init__(self, settings: Settings, allocator: RowAllocator):
         self.by_name: dict[str, SharedBuffer] = {}
         self._settings, self._allocator = settings, allocator
@@ -52,11 +55,11 @@ class ServedBuffers:
         for name in names:
             try:
                 self.open(name)
-            except Error as problem:
-                logger.warning("buffer %s is not served: %s", name, problem)
+            except Error as error:
+                logger.warning("buffer %s is not served: %s", name, error)
 
     def open(self, name: str) -> SharedBuffer:
-        """Also a stored buffer that could not be served earlier, if what stood in the way is gone."""
+        """Return the buffer, and restore it first if it is stored but could not be served earlier."""
         self._check_one_worker()
         with self._changing:
             if name not in self.by_name:
@@ -64,12 +67,12 @@ class ServedBuffers:
             return self.by_name[name]
 
     def unavailable(self) -> list[dict[str, str]]:
-        """Listing takes over no buffer, since its owner may only be restarting."""
+        """List the stored buffers that are not served. It opens none, as an owner may be restarting."""
         entries = []
         for name in self._stored_names() if self._settings.workers == 1 else ():
-            problem, _ = self._refusals.get(name, (None, []))
-            if name not in self.by_name and not isinstance(problem, NotFound):
-                entries.append(unavailable(name, problem or owned_elsewhere(self._path(name))))
+            error, _ = self._refusals.get(name, (None, []))
+            if name not in self.by_name and not isinstance(error, NotFound):
+                entries.append(unavailable(name, error or owned_elsewhere(self._path(name))))
         return entries
 
     def create(self, name: str, settings: BufferSettings, key: str | None) -> SharedBuffer:
@@ -103,7 +106,7 @@ class ServedBuffers:
             return self.by_name[name]
 
     def delete(self, shared: SharedBuffer) -> None:
-        """In the buffer's turn."""
+        """Delete a buffer and its journal. The caller must hold the buffer's turn."""
         with self._changing:
             shared.deleted = True
             del self.by_name[shared.name]
@@ -122,7 +125,7 @@ class ServedBuffers:
             self._refusals.pop(name, None)
 
     def close(self) -> None:
-        """When no request is running any more."""
+        """Sync and close every buffer. Call this only once no request is running."""
         for name, shared in self.by_name.items():
             try:
                 shared.buffer.close()
@@ -139,8 +142,8 @@ class ServedBuffers:
         if name in self.by_name:
             raise AlreadyExists(f"buffer {name!r} exists; open it, delete it, or choose another name")
         if self._path(name).exists():
-            problem, _ = self._refusals.get(name, (owned_elsewhere(self._path(name)), []))
-            raise AlreadyExists(f"the name {name!r} is taken in the data folder: {problem}")
+            error, _ = self._refusals.get(name, (owned_elsewhere(self._path(name)), []))
+            raise AlreadyExists(f"the name {name!r} is taken in the data folder: {error}")
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.sqlite"
@@ -161,10 +164,10 @@ class ServedBuffers:
     def _lock_for_new(self, path: Path) -> JournalLock:
         try:
             lock = self._journal_lock(path)
-        except OwnedElsewhere as problem:
-            raise AlreadyExists(str(problem)) from None
+        except OwnedElsewhere as error:
+            raise AlreadyExists(str(error)) from None
         if not path.exists():
-            lock.note_progress(0, 0)  # in place of any that an earlier buffer of this name left
+            lock.note_progress(0, 0)  # overwrite any progress left by an earlier buffer of this name
         return lock
 
     def _restore_unless_damaged(self, path: Path) -> SharedBuffer:
@@ -178,9 +181,9 @@ class ServedBuffers:
                 return self._restore(path)
         except OwnedElsewhere:
             raise
-        except Error as problem:
-            # A copy, since the original's traceback holds the rows that were restored so far.
-            self._refusals[name] = type(problem)(str(problem)), list(map(stamp, files))
+        except Error as error:
+            # Keep a copy, since the original's traceback holds the rows that were restored so far.
+            self._refusals[name] = type(error)(str(error)), list(map(stamp, files))
             raise
 
     def _restore(self, path: Path) -> SharedBuffer:
@@ -197,13 +200,15 @@ class ServedBuffers:
 
 
 class Reservations:
+    """Shares the server's `max_buffer_bytes` among its buffers."""
+
     def __init__(self, max_bytes: int):
         self._free = max_bytes  # below 0 if more is in use than would be granted
         self._by_name: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def resize(self, name: str, nbytes: int, is_in_use: bool) -> None:
-        """Only growth is ever refused, and not even that if the memory `is_in_use` already."""
+        """Set a buffer's reservation. Growth may be refused, unless the memory `is_in_use` already."""
         with self._lock:
             held = self._by_name.get(name, 0)
             if nbytes - held > max(self._free, 0) and not is_in_use:

@@ -18,8 +18,8 @@ from .options import AddOptions
 DEFAULT_TIMEOUT = 60.0
 _KEPT_PLACES = 4096
 
-# Called only if a request really has to wait. It lets go of what the request holds, and gives a future that
-# is done once the request's client has left.
+# This is called only if a request has to wait. It releases the resources that the request holds, and returns
+# a future that completes when the request's client disconnects.
 StartWaiting = Callable[[], "asyncio.Future[Any]"]
 
 
@@ -34,21 +34,20 @@ class SharedBuffer:
     def __init__(self, name: str, buffer: Buffer, key: str | None):
         self.name = name
         self.buffer = buffer
-        self.key = key  # of the request that made it
+        self.key = key  # the idempotency key of the request that created the buffer
         self.deleted = False
         self._turn = asyncio.Lock()
-        self._long_turn: asyncio.Future[None] | None = None  # done when it is over
-        self._change: asyncio.Future[None] | None = None  # what those who wait are woken by
+        self._long_turn: asyncio.Future[None] | None = None  # completes when the long turn ends
+        self._change: asyncio.Future[None] | None = None  # completes to wake all waiting requests
         self._places = itertools.count(1)
-        self._waiting_adds: list[int] = []  # their places
-        self._kept_places: dict[
-            str, tuple[int | None, int]
-        ] = {}  # each writer's last sequence, and its place
+        self._waiting_adds: list[int] = []  # their places in the queue
+        # For each writer: the sequence number of its last add, and that add's place in the queue.
+        self._kept_places: dict[str, tuple[int | None, int]] = {}
         self._wanted: Counter[float] = Counter()  # rows that waiting samplers ask for
 
     @asynccontextmanager
     async def turn(self, start_waiting: StartWaiting | None = None) -> AsyncIterator[Buffer]:
-        """Sole use of the buffer, so that no write comes between a plan and its gather."""
+        """Hold the buffer exclusively, so that no write comes between a plan and its gather."""
         while self._long_turn and start_waiting:
             departure = start_waiting()
             await asyncio.wait([self._long_turn, departure], return_when=asyncio.FIRST_COMPLETED)
@@ -64,7 +63,10 @@ class SharedBuffer:
 
     @asynccontextmanager
     async def long_turn(self) -> AsyncIterator[Buffer]:
-        """A turn that may last minutes, which other requests really have to wait for. One at a time."""
+        """Take a turn that may last minutes, during which other requests count as waiting.
+
+        Callers must not start a long turn while another is in progress.
+        """
         over = self._long_turn = asyncio.get_running_loop().create_future()
         try:
             async with self.turn() as buffer:
@@ -78,14 +80,15 @@ class SharedBuffer:
         return time.monotonic() + (DEFAULT_TIMEOUT if timeout is None else timeout)
 
     async def wait_to_sample(self, rows: int, deadline: float, start_waiting: StartWaiting) -> None:
-        """Like all waits, this is called in a turn, which others get meanwhile."""
+        """Wait until `rows` may be drawn. Like all waits, it needs the turn and yields it meanwhile."""
         if self._sample_obstacle(rows):
             with self._wanting(rows):
                 await self._wait(lambda: self._sample_obstacle(rows), deadline, start_waiting)
 
     async def wait_to_add(self, options: AddOptions, start_waiting: StartWaiting) -> None:
-        """Adds go in the order in which they first came. The SDK waits in short requests, so an add that is
-        sent again keeps its place.
+        """Wait until the rate limit allows an add, and all adds that arrived earlier have gone.
+
+        The SDK splits a long wait into short requests, so an add that is sent again keeps its place.
         """
         place, deadline = self._place_of(options), self.deadline(options.timeout)
 
@@ -100,7 +103,7 @@ class SharedBuffer:
             self._waiting_adds.remove(place)
 
     async def wait_for_more(self, deadline: float, start_waiting: StartWaiting, *, may_wait: bool) -> None:
-        """After a draw has found nothing. Only a call that gave a time-out waits for that to change."""
+        """Wait for an add or an update after a draw found nothing, or raise unless it `may_wait`."""
         buffer = self.buffer
         reason = "it is empty"
         if buffer.size:
@@ -109,11 +112,9 @@ class SharedBuffer:
             raise InvalidRequest(
                 f"cannot sample from buffer {self.name!r}: {reason}. Add steps, or give a timeout to wait"
             )
-        changes = buffer.changes
+        changes, obstacle = buffer.changes, _Obstacle(reason)
         with self._wanting(math.inf):
-            await self._wait(
-                lambda: _Obstacle(reason) if buffer.changes == changes else None, deadline, start_waiting
-            )
+            await self._wait(lambda: obstacle if buffer.changes == changes else None, deadline, start_waiting)
 
     def _place_of(self, options: AddOptions) -> int:
         if options.writer is None:
@@ -145,11 +146,9 @@ class SharedBuffer:
     ) -> None:
         while not self.deleted and (found := obstacle()):
             if (seconds := deadline - time.monotonic()) <= 0:
-                timeout = Timeout(
-                    f"the timeout passed while waiting for buffer {self.name!r}: {found.reason}"
-                )
-                timeout.setting = found.setting
-                raise timeout
+                error = Timeout(f"the timeout passed while waiting for buffer {self.name!r}: {found.reason}")
+                error.setting = found.setting
+                raise error
             departure = start_waiting()
             change = self._change = self._change or asyncio.get_running_loop().create_future()
             self._turn.release()
@@ -157,7 +156,7 @@ class SharedBuffer:
                 await asyncio.wait([change, departure], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 await self._turn.acquire()
-            if departure.done():  # or rows drawn for nobody would count towards samples_per_insert
+            if departure.done():  # rows drawn for a departed client would count towards samples_per_insert
                 raise Abandoned
             self.buffer.catch_up()
         self._check_exists()
@@ -167,7 +166,7 @@ class SharedBuffer:
             raise NotFound(f"buffer {self.name!r} was deleted")
 
     def _credit(self, ratio: float) -> float:
-        """Rows that sampling is behind."""
+        """Return how many rows sampling is behind the target of `ratio` rows per added step."""
         return (self.buffer.next_id - self.buffer.first_id) * ratio - self.buffer.sampled
 
     def _sample_obstacle(self, rows: float) -> _Obstacle | None:

@@ -32,22 +32,19 @@ _LABEL_BYTES = np.dtype((np.void, LABEL.itemsize))
 
 @dataclass
 class Steps:
-    """In order of id. A record has `label` and each column but `terminals`."""
+    """Steps in order of id. Each record has a `label`, and every column except `terminals`."""
 
     records: Array
     finals: Array  # a record of the observation columns for each step with `has_next`
 
     @classmethod
     def join(cls, parts: Sequence["Steps"]) -> "Steps":
-        records, finals = (
-            b"".join(getattr(part, name).tobytes() for part in parts) for name in ("records", "finals")
-        )
-        return cls(
-            np.frombuffer(records, parts[0].records.dtype), np.frombuffer(finals, parts[0].finals.dtype)
-        )
+        records = np.frombuffer(b"".join(part.records.tobytes() for part in parts), parts[0].records.dtype)
+        finals = np.frombuffer(b"".join(part.finals.tobytes() for part in parts), parts[0].finals.dtype)
+        return cls(records, finals)
 
     def labels(self) -> Array:
-        """Contiguous, for kernels. NumPy would copy them field by field, so they are copied as bytes."""
+        """Copy the labels into a contiguous array for kernels. Bytes copy faster than named fields."""
         return self.records["label"].view(_LABEL_BYTES).copy().view(LABEL)
 
     def take(self, positions: Array) -> "Steps":
@@ -56,14 +53,12 @@ class Steps:
         return Steps(self.records.take(positions), self.finals.take(final_of[positions[has_next[positions]]]))
 
     def split(self, stops: Sequence[int]) -> list["Steps"]:
-        """Consecutive parts, as views. The last stop is the length."""
+        """Split into consecutive views that end at `stops`. The last stop must be the length."""
         if len(stops) == 1:
             return [self]
         finals = [0, *self.records["label"]["has_next"].cumsum()[np.subtract(stops, 1)]]
         bounds = zip([0, *stops], stops, finals, finals[1:], strict=False)
-        return [
-            Steps(self.records[start:stop], self.finals[first:last]) for start, stop, first, last in bounds
-        ]
+        return [Steps(self.records[start:stop], self.finals[first:end]) for start, stop, first, end in bounds]
 
     def by_stream(self) -> list["Steps"]:
         streams = self.records["label"]["stream"]
@@ -74,9 +69,9 @@ class Steps:
 
 
 def check_stored(steps: Steps, n_streams: int, first_id: int) -> int:
-    """Raise ValueError unless steps from a journal are safe for the rings' kernels, from `first_id` on.
+    """Check steps from a journal, and return the id that follows them.
 
-    Gives the id that follows them.
+    Raises ValueError unless their ids start at `first_id` or later and they are safe for the rings' kernels.
     """
     labels = steps.labels()
     ids, streams, timesteps = labels["id"], labels["stream"], labels["timestep"]
@@ -96,15 +91,17 @@ def check_stored(steps: Steps, n_streams: int, first_id: int) -> int:
 
 
 def record_dtypes(header: Header) -> tuple[np.dtype, np.dtype]:
-    """Of `Steps.records` and `Steps.finals`. Fields are named "/" + column, which no label can clash with."""
+    """Return the dtypes of `Steps.records` and `Steps.finals`.
+
+    A column's field is named "/" + column, so that it cannot clash with `label`.
+    """
     fields = {
         name: ("/" + name, column.dtype, column.shape)
         for name, column in header.columns.items()
         if name != "terminals"
     }
-    return np.dtype([("label", LABEL), *fields.values()]), np.dtype(
-        [fields[name] for name in fields if is_observation(name)]
-    )
+    observations = [fields[name] for name in fields if is_observation(name)]
+    return np.dtype([("label", LABEL), *fields.values()]), np.dtype(observations)
 
 
 @dataclass
@@ -120,7 +117,7 @@ class Add:
 
 
 def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, header: Header | None) -> Add:
-    """`header` has the buffer's columns, unless this is its first add."""
+    """Validate an add's arrays against `header`, which is None for the buffer's first add."""
     arrays = dict(arrays)
     for name in ("actions", "rewards", "terminals"):
         if name not in arrays:
@@ -213,12 +210,11 @@ def _rewards(arrays: dict[str, Array]) -> Array:
 
 
 def _observations(arrays: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The observations and, under the same names, the next observations."""
+    """Take the observations and the next observations out of `arrays`, both under the columns' names."""
     columns = {name: arrays.pop(name) for name in list(arrays) if is_observation(name)}
     following = {name: arrays.pop(f"next_{name}") for name in columns if f"next_{name}" in arrays}
-    if columns and all(
-        name in following and following[name].shape == columns[name].shape for name in columns
-    ):
+    matches = (name in following and following[name].shape == columns[name].shape for name in columns)
+    if columns and all(matches):
         return columns, following
     now, then = ({name: str(Column.of(rows)) for name, rows in side.items()} for side in (columns, following))
     raise InvalidRequest(
@@ -227,9 +223,8 @@ def _observations(arrays: dict[str, Array]) -> tuple[dict[str, Array], dict[str,
 
 
 def _stored_column(name: str, rows: Array, discrete_action: bool) -> Column:
-    return Column(
-        schema.stored_dtype(name, rows.dtype, discrete_action), schema.stored_shape(name, rows.shape[1:])
-    )
+    dtype = schema.stored_dtype(name, rows.dtype, discrete_action)
+    return Column(dtype, schema.stored_shape(name, rows.shape[1:]))
 
 
 def _first_header(columns: dict[str, Array], tuples: list[str]) -> Header:

@@ -1,4 +1,4 @@
-"""Where each stream's episode stands, which turns the rows of an add into labelled steps."""
+"""Tracks each stream's current episode, in order to turn the rows of an add into labelled steps."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class StreamTails:
         self._expected = np.zeros(n_streams, self._final)
 
     def label(self, add: Add, first_id: int, priorities: Array | float) -> Steps:
-        """Changes nothing, so that an add can still be refused."""
+        """Label the add's rows as steps. This changes no state, so the add can still be refused."""
         count = len(add.streams)
         records = np.empty(count, self._record)
         for name, rows in add.columns.items():
@@ -46,12 +46,12 @@ class StreamTails:
     def advance(self, steps: Steps) -> None:
         labels = steps.labels()
         tails = labels.take(labels["has_next"].nonzero()[0])
-        # Of repeated streams, `put` keeps the last.
+        # If a stream is repeated, `put` keeps its last value.
         self._newest.put(tails["stream"], tails)
         self._expected.put(tails["stream"], steps.finals)
 
     def _jumps(self, add: Add, previous: Array) -> Array:
-        """Rows whose observation is not the next observation of their stream's step before."""
+        """Mark the jumps: rows whose observation differs from the one that their stream last arrived at."""
         jumps = np.zeros(len(previous), bool)
         firsts = (previous < 0).nonzero()[0]
         newest = self._newest.take(add.streams[firsts])
@@ -65,12 +65,15 @@ class StreamTails:
 
 
 class UnfinishedEpisodes:
-    """With `complete_episodes_only`, the steps of episodes that have not ended."""
+    """Holds the steps of episodes that have not ended, for a buffer with `complete_episodes_only`.
+
+    They are kept in runs. A run is the part of one episode that came in one add.
+    """
 
     def __init__(self, capacity: int):
         self._capacity = capacity
         self._runs: dict[int, list[Steps]] = {}
-        self._stream_bytes: dict[int, int] = {}  # of the streams that have waiting steps
+        self._stream_bytes: dict[int, int] = {}  # has only the streams with waiting steps
         self.size = self.nbytes = 0
 
     @property
@@ -78,7 +81,7 @@ class UnfinishedEpisodes:
         return len(self._stream_bytes)
 
     def nbytes_after(self, steps: Steps) -> int:
-        """Less than now if `steps` end an episode, so that a server at its limit still takes them."""
+        """Predict `nbytes` after `steps`. Ending an episode lowers it, so a full server accepts that."""
         nbytes = self.nbytes
         for stream in steps.by_stream():
             labels = stream.records["label"]
@@ -96,7 +99,7 @@ class UnfinishedEpisodes:
             )
 
     def holds(self, ids: Array) -> Array:
-        """Which of these ids, each the last of its stream in an add, are waiting."""
+        """Return a mask of the ids that are waiting. Each must be the last of its stream in some add."""
         return np.isin(ids, [run.records["label"]["id"][-1] for runs in self._runs.values() for run in runs])
 
     def release(self, steps: Steps) -> list[Steps]:
@@ -115,7 +118,7 @@ class UnfinishedEpisodes:
                 over = label["terminated"] or label["truncated"]
             else:
                 over = runs and runs[-1].records["label"]["episode_id"][-1] != label["episode_id"]
-                if over:  # by a jump
+                if over:  # the episode was ended by a jump
                     runs[-1].records["label"]["truncated"][-1] = True
             if over:
                 ended += runs

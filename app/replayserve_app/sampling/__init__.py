@@ -1,1 +1,1 @@
-"""From a request to a batch, for datasets and replay buffers alike. `batches.sample` is the way in."""
+"""Turns a request into batches, for datasets and replay buffers alike. Start at `batches.sample`."""

@@ -1,4 +1,4 @@
-"""The one way from a request to its batches, for datasets and replay buffers. It knows no HTTP."""
+"""Makes the batches that a request asks for, from a dataset or a replay buffer, independently of HTTP."""
 
 import math
 import time
@@ -16,13 +16,13 @@ _WAITED_FOR_DISK_SECONDS = 0.02
 
 
 class Cost(NamedTuple):
-    nbytes: int  # of the batches
-    rows: int  # that planning visits, which is the measure of its memory
-    work: float  # its time, counted in rows; infinite if that cannot be predicted
+    nbytes: int  # the size of the batches
+    rows: int  # how many rows planning visits, which measures the memory that it needs
+    work: float  # the expected time, in units of one row; infinite if it cannot be predicted
 
 
 def sample(population: Population, request: Draw, meta: dict[str, Any]) -> Array:
-    """The frame of the request's batches, as uint8, with `meta` added to its own.
+    """Return the request's batches as a uint8 frame, whose metadata includes `meta`.
 
     A selector chooses the items, each field plans its array, and the back end gathers the rows.
     """
@@ -37,7 +37,7 @@ def sample(population: Population, request: Draw, meta: dict[str, Any]) -> Array
 
 
 def cost_of(population: Population, request: Draw) -> Cost:
-    """Quick, and allocates nothing, so that a request can be refused before `sample` is called."""
+    """Estimate a request's cost without allocating, so that it can be refused before `sample` is called."""
     assert isinstance(request, TransitionContent | WindowContent)
     table, spec, count = population.table, spec_of(population.table, request), request.count
     steps = request.length if isinstance(request, WindowContent) else min(request.n_steps, table.longest)

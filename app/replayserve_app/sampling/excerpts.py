@@ -1,11 +1,11 @@
-"""Episodes as they are stored, after a view: their list, and frames of their steps."""
+"""Lists the episodes of a view, and reads their steps in order."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from replayserve._arrays.blocks import take_block
-from replayserve._arrays.nesting import in_branch
 from replayserve.errors import InvalidRequest, NotFound
 from replayserve.frame import Layout
 
@@ -14,8 +14,6 @@ from .spans import FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
 from .specs import choose, whole_tuples
 from .table import EpisodeTable
 from .views import View
-
-_FINAL_NAMES = ("final_observation", "last_action")
 
 
 def entries(table: EpisodeTable, page: range) -> list[dict[str, Any]]:
@@ -45,34 +43,27 @@ class Excerpt:
         self.steps = range(self._length)[start:stop]
 
         columns = table.header.columns
-        # Served name to column.
-        offered = {
-            f"extras/{name}" if name.partition("/")[0] in _FINAL_NAMES else name: name for name in columns
-        }
-        absent = []
+        # Maps each name that is served to the column that it is read from.
+        offered = {f"extras/{name}" if _is_final(name) else name: name for name in columns}
+        absent: list[str] = []
         if episode is not None:
-            finals = {
-                name.replace("observations", "final_observation", 1): name
-                for name in columns
-                if is_observation(name)
-            }
+            finals = {_final_name(name): name for name in columns if is_observation(name)}
             offered |= finals | {"last_action": "actions"}
             flags = table.spans[episode, FLAGS]
-            absent = [
-                *(() if flags & HAS_FINAL else finals),
-                *(() if flags & HAS_LAST_ACTION else ["last_action"]),
-            ]
+            if not flags & HAS_FINAL:
+                absent += finals
+            if not flags & HAS_LAST_ACTION:
+                absent.append("last_action")
         asked = [name.strip() for name in fields.split(",")] if fields else offered.keys() - {"last_action"}
         chosen = set(choose(asked, offered)).difference(absent)
         self._sent = {name: column for name, column in offered.items() if name in chosen}
-        branches = [
-            *table.header.tuples,
-            *(name.replace("observations", "final_observation", 1) for name in table.header.tuples),
-        ]
+        branches = [*table.header.tuples, *map(_final_name, table.header.tuples)]
         self._tuples = whole_tuples(dict.fromkeys(branches), self._sent, offered)
-        self.nbytes = sum(
-            columns[column].row_bytes * self._rows_of(name) for name, column in self._sent.items()
-        )
+        self._arrays = []  # the name, dtype and shape of each array that is sent
+        for name, source in self._sent.items():
+            step_axis = () if _is_final(name) else (len(self.steps),)
+            self._arrays.append((name, columns[source].dtype, step_axis + columns[source].shape))
+        self.nbytes = sum(dtype.itemsize * prod(shape) for _, dtype, shape in self._arrays)
 
     def render(self) -> Array:
         view, table, episode = self._view, self._view.table, self._episode
@@ -91,24 +82,19 @@ class Excerpt:
         if self._tuples:
             meta["tuples"] = self._tuples
 
-        described = []
-        for name, source in self._sent.items():
-            column = table.header.columns[source]
-            described.append(
-                (name, column.dtype, column.shape if _is_final(name) else (len(steps), *column.shape))
-            )
-        layout = Layout(meta, described)
+        layout = Layout(meta, self._arrays)
         block = take_block(layout.nbytes)
         data = layout.start(block)
-        for (name, dtype, shape), offset in zip(described, layout.offsets, strict=True):
+        for (name, dtype, shape), offset in zip(self._arrays, layout.offsets, strict=True):
             where = (np.array([episode]), np.array([self._length])) if _is_final(name) else (episodes, steps)
             if len(where[1]):
                 table.read_into(self._sent[name], where[0], where[1], np.ndarray(shape, dtype, data, offset))
         return block
 
-    def _rows_of(self, name: str) -> int:
-        return 1 if _is_final(name) else len(self.steps)
-
 
 def _is_final(name: str) -> bool:
-    return any(in_branch(name, branch) for branch in _FINAL_NAMES)
+    return name.partition("/")[0] in ("final_observation", "last_action")
+
+
+def _final_name(name: str) -> str:
+    return name.replace("observations", "final_observation", 1)

@@ -21,9 +21,9 @@ class ArraySpec:
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]  # of one item
+    shape: tuple[int, ...]  # without the batch axis
     planner: Planner
-    length: int | None = None  # the steps that are sent of each window
+    length: int | None = None  # how many steps of each window are sent
     column: str | None = None  # the column that it is gathered from, if any
     n_frames: int = 1
     channels_last: bool = False
@@ -31,22 +31,21 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class Field:
-    """A field is offered for the kinds of item that it has a planner for.
+    """A field of a batch. It is offered for the kinds of item that it has a planner for.
 
-    A planner gives the values of all items, in any shape that has the right size. For windows, those are the
-    values of the first `array.length` steps. The planner of a field with a `column` gives rows instead.
+    A planner returns the values of all items, in any shape that has the right size. For windows, those are
+    the values of the first `array.length` steps. If the field has a `column`, its planner returns the rows to
+    gather instead.
     """
 
     name: str
     transitions: Callable[[Transitions, ArraySpec], Array] | None = None
     windows: Callable[[Windows, ArraySpec], Array] | None = None
     dtype: type = np.float32
-    shape: tuple[int, ...] = (1,)  # of one step's value
-    per_step: bool = True  # or else a whole window has one value
+    shape: tuple[int, ...] = (1,)  # without the batch and step axes
+    per_step: bool = True  # False if a whole window has a single value
     column: str | None = None  # a column or a branch of columns, which also gives the dtype and shape
-    option: str | None = (
-        None  # if named, the field is sent whenever that option is given, and never otherwise
-    )
+    option: str | None = None  # if set, the field is sent exactly when the request gives this option
     # Whether a user's column of this name is moved to `extras/<name>` even in requests that do not send the
     # field. A new field leaves this False, so that no column is renamed: the column then hides the field.
     reserved: bool = False
@@ -138,7 +137,7 @@ FIELDS = [
 
 
 def default_fields(content: BatchContent) -> list[str]:
-    """What a request without `fields` gets. Programs rely on these, so a new field is never among them."""
+    """List the fields that are sent by default. Programs rely on this list, so never add a field to it."""
     if isinstance(content, TransitionContent):
         names = "observations next_observations actions next_actions rewards next_rewards terminals indices"
         return names.split() + ["intervals"] * (content.n_steps > 1)

@@ -1,4 +1,4 @@
-"""Chosen items as steps and rows, which is what fields are planned from."""
+"""Resolves the chosen transitions or windows into the steps and rows that fields are planned from."""
 
 import numpy as np
 
@@ -13,13 +13,14 @@ class Items:
 
     def __init__(self, population: Population, picks: Picks, content: BatchContent):
         self.population, self.table, self.picks, self.content = population, population.table, picks, content
-        self._rows: dict[tuple[int | None, int, int], Array] = {}  # columns and fields share them
+        self._rows: dict[tuple[int | None, int, int], Array] = {}  # cached, as many fields share rows
 
     def rows(self, length: int | None = None, n_frames: int = 1, successor_flag: int = 0) -> Array:
-        """Flat int64 rows of each item's steps, or -1 for zeros. A window gives its first `length` steps.
+        """Return the flat int64 rows of each item's steps, where -1 stands for a row of zeros.
 
-        With `successor_flag` they are the rows of the steps arrived at. Past an episode's last step, that is
-        the final row if the episode's span has this flag.
+        A window contributes its first `length` steps. With `successor_flag`, the rows are those of the steps
+        that the items arrive at. The successor of an episode's last step is its final row if its span has
+        that flag, and otherwise -1.
         """
         key = length, n_frames, successor_flag
         if key not in self._rows:
@@ -29,7 +30,7 @@ class Items:
         return self._rows[key]
 
     def _steps_of(self, length: int | None, *, is_successor: bool) -> tuple[Array, Array]:
-        """Flat episodes and steps."""
+        """Return the episode and the step of every row that is needed, as two flat arrays."""
         raise NotImplementedError
 
 
@@ -47,7 +48,7 @@ class Transitions(Items):
         )  # fmt: skip
 
     def outcome(self, name: str) -> Array:
-        """One of `plan_kernels.OUTCOMES`, as float32[items]."""
+        """Return one of `plan_kernels.OUTCOMES`, as float32[items]."""
         return self._outcomes[plan_kernels.OUTCOMES.index(name)]
 
     def _steps_of(self, length: int | None, *, is_successor: bool) -> tuple[Array, Array]:

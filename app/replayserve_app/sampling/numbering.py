@@ -13,14 +13,14 @@ from .table import EpisodeTable, ReturnsToGo
 
 
 class Numbering:
-    """Items counted through episodes in order, in tables that stay in the CPU's cache.
+    """Numbers items consecutively through the episodes, using tables small enough for the CPU's cache.
 
-    `guide[item >> shift]` is the episode of the first item of that bucket. There are a few buckets
-    per episode, so finding an item costs the same in a dataset of any size.
+    `guide[item >> shift]` is the episode of the first item in that item's bucket. There are a few buckets per
+    episode, so finding an item costs the same in a dataset of any size.
     """
 
     def __init__(self, counts: Array, kept: Array | None = None):
-        """`kept` restricts the numbering to those items, numbered anew."""
+        """`counts` has each episode's number of items. `kept` selects some items, and renumbers them."""
         self.starts = np.concatenate([[0], np.cumsum(counts)])
         every = int(self.starts[-1])
         self.total = every if kept is None else len(kept)
@@ -71,8 +71,8 @@ class ViewPopulation:
 
 
 def shuffled_prefix(seed: int, total: int, count: int) -> Array:
-    """The first `count` numbers of a permutation of `total`, which is the same in every release."""
+    """Return the first `count` numbers of a permutation of `range(total)`. No release may change it."""
     items = np.empty(count, np.int64)
-    # Negative, so that a split is unrelated to the shuffled series that has the same seed.
+    # The seed is inverted, so that a split is unrelated to the shuffled series that has the same seed.
     order_kernels.draw_in_epochs(~seed, 0, 1, count, total, True, items)
     return items

@@ -38,7 +38,7 @@ class Draw(Strict):
         return random.getrandbits(53) if self.seed is None else self.seed
 
     def describe(self, seed: int) -> dict[str, int]:
-        """For a reply's `meta`."""
+        """Return the entries of a reply's `meta` that identify the draw."""
         batch_size = self.count // self.n_batches
         return {"seed": seed, "step": self.step, "batch_size": batch_size, "n_batches": self.n_batches}
 
@@ -81,7 +81,7 @@ class BatchContent(Strict):
 
     @property
     def shape_key(self) -> tuple[Any, ...]:
-        """All that decides which arrays a batch has, and their shapes."""
+        """A cache key made of the options that decide which arrays a batch has, and their shapes."""
         return self.fields, self.float32, self.n_frames
 
 

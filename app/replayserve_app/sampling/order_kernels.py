@@ -1,6 +1,6 @@
 """Which items make up a batch, as a pure function of seed and position.
 
-Users' saved runs depend on these series: nothing here may ever give different numbers.
+Users' checkpoints depend on these series, so no change here may ever alter the numbers.
 """
 
 from typing import Any
@@ -40,7 +40,10 @@ def draw_uniform(seed: int, first_batch: int, stride: int, batch_size: int, tota
 
 @helper
 def _permute(key: Any, half_bits: int, total: int, position: int) -> Any:
-    """A Feistel network permutes 4**half_bits numbers; applied until one is in range, it permutes `total`."""
+    """Map `position` to its place in a permutation of `range(total)`.
+
+    A Feistel network permutes 4**half_bits numbers, and is applied again until the result is below `total`.
+    """
     shift = uint64(half_bits)
     mask = (uint64(1) << shift) - uint64(1)
     x = uint64(position)
@@ -57,7 +60,7 @@ def _permute(key: Any, half_bits: int, total: int, position: int) -> Any:
 def draw_in_epochs(
     seed: int, first_batch: int, stride: int, batch_size: int, total: int, shuffled: bool, items: Array
 ) -> None:
-    """Likewise, but from an endless series of passes over all items."""
+    """Fill `items` as `draw_uniform` does, but from an endless series of passes over all items."""
     half_bits = 2  # narrower halves give few of the possible orders
     while 1 << 2 * half_bits < total:
         half_bits += 1

@@ -1,4 +1,4 @@
-"""Episode boundaries, in the few loops that every plan is made of."""
+"""The few compiled loops that every plan is made of. They handle all episode boundaries."""
 
 import numpy as np
 from numba import boolean, float32, float64, int64, uint64
@@ -27,9 +27,9 @@ def _row_or_final(spans: Array, episode: int, step: int, final_flag: int) -> int
 def find_rows(
     spans: Array, episodes: Array, steps: Array, final_flag: int, n_frames: int, edge: bool, rows: Array
 ) -> None:
-    """The `n_frames` rows that end at each step, oldest first, or -1 for zeros.
+    """Find the `n_frames` rows that end at each step, oldest first. Row -1 stands for zeros.
 
-    A negative step is padding. Step T is the final row if the episode has `final_flag`.
+    A negative step is padding. The step after an episode's last is its final row, if it has `final_flag`.
     """
     if n_frames == 1:  # by itself, this loop is several times quicker
         for i in range(len(steps)):
@@ -44,24 +44,11 @@ def find_rows(
             rows[newest - age] = row_of(spans, episode, max(step - age, 0)) if present else -1
 
 
-@kernel(
-    *[
-        (
-            _SPANS,
-            _INDICES,
-            _INDICES,
-            _INDICES,
-            r,
-            reads(boolean),
-            reads(float64),
-            int64,
-            float64,
-            writes(int64),
-            writes(float32, 2),
-        )
-        for r in _REWARDS
-    ]
-)
+_PICKED = (_SPANS, _INDICES, _INDICES, _INDICES)
+_RESULTS = (writes(int64), writes(float32, 2))
+
+
+@kernel(*[(*_PICKED, r, reads(boolean), reads(float64), int64, float64, *_RESULTS) for r in _REWARDS])
 def outcomes(
     spans: Array,
     episodes: Array,
@@ -75,7 +62,7 @@ def outcomes(
     next_steps: Array,
     out: Array,
 ) -> None:
-    """Follow each transition for up to `n_steps`; give the step it arrives at, and OUTCOMES."""
+    """Follow each transition for up to `n_steps`, and write the step that it arrives at and its OUTCOMES."""
     for i in range(len(steps)):
         if i + _AHEAD < len(steps):
             prefetch(rewards, rows[i + _AHEAD])
@@ -103,7 +90,7 @@ def outcomes(
 def window_steps(
     spans: Array, episodes: Array, windows: Array, pad_before: int, edge: bool, steps: Array, masks: Array
 ) -> None:
-    """The step at each place of each window: on padding, -1 or the nearest real step."""
+    """Write the step at each place of each window. Padding gets -1 or, with `edge`, the nearest step."""
     for i in range(len(windows)):
         last = spans[episodes[i], LENGTH] - 1
         for place in range(steps.shape[1]):
@@ -142,7 +129,7 @@ def episode_returns(spans: Array, rewards: Array, reward_map: Array, returns: Ar
 def fill_returns_to_go(
     spans: Array, episodes: Array, rewards: Array, reward_map: Array, gamma: float, table: Array
 ) -> None:
-    """Compute these episodes' rows of `table`, unless a 1 in their final row says that they are there."""
+    """Fill these episodes' rows of `table`. A 1 in an episode's final row marks it as already filled."""
     for episode in episodes:
         if table[spans[episode, FINAL_ROW]] == 0:
             total = np.float64(0)

@@ -42,7 +42,10 @@ def make_plan(items: Items, spec: BatchSpec) -> Plan:
 
 
 def render(plan: Plan, backend: Backend, meta: dict[str, Any]) -> Array:
-    """The frame, as uint8. Gathered arrays come first, so that a GPU's part is one transfer."""
+    """Carry out the plan and return its uint8 frame.
+
+    Gathered arrays come first, so that a GPU can deliver all of them in one transfer.
+    """
     parts: list[tuple[str, tuple[tuple[int, ...], Any]]] = [*plan.gathers.items(), *plan.values.items()]
     layout = Layout(meta | plan.meta, [(name, source.dtype, shape) for name, (shape, source) in parts])
     block = take_block(layout.nbytes)
@@ -65,9 +68,8 @@ def _share_frames(plan: Plan, header: Header, spec: BatchSpec) -> None:
             stacked.setdefault(array.column, []).append(array)
     for column, arrays in stacked.items():
         stacks = [plan.gathers.pop(array.name) for array in arrays]
-        distinct, numbers = np.unique(
-            np.concatenate([gather.rows for _, gather in stacks]), return_inverse=True
-        )
+        rows = np.concatenate([gather.rows for _, gather in stacks])
+        distinct, numbers = np.unique(rows, return_inverse=True)
         image, frames = header.columns[column], f"#frames/{column}"
         plan.gathers[frames] = (len(distinct), *image.shape), Gather(column, distinct, image.dtype)
         start = 0

@@ -8,10 +8,11 @@ MAX_SEED = 2**53
 _MOST_PARENTS = 32
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
 Index = Annotated[int, Field(ge=0, le=2**62)]
-Indices = Annotated[list[Index], Field(fail_fast=True)]  # or a million floats would be a million errors
+# Validation stops at the first bad index, since a million floats would otherwise give a million errors.
+Indices = Annotated[list[Index], Field(fail_fast=True)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Bounds = tuple[float | None, float | None]
-# {"shift": ..., "scale": ...}, or those nested like the observations.
+# {"shift": ..., "scale": ...}, or one such dict for each observation, nested as the observations are.
 Numbers = dict[str, Any] | list[Any]
 
 

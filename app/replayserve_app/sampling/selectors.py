@@ -14,7 +14,7 @@ from . import order_kernels
 from .options import Draw
 from .table import EpisodeTable, ReturnsToGo
 
-RESOLUTION = 2**53  # of a random fraction
+RESOLUTION = 2**53  # how many values a random fraction can take
 
 
 class NothingToDraw(Exception):
@@ -41,15 +41,15 @@ class RandomNumbers:
     purpose: int = 0  # different purposes give unrelated numbers; it goes into the seed's unused high bits
 
     def below(self, total: int) -> Array:
-        """Uniform, with replacement."""
+        """Draw integers below `total` uniformly, with replacement."""
         return self._fill(order_kernels.draw_uniform, total)
 
     def fractions(self) -> Array:
-        """Uniform from 0 up to but not including 1."""
+        """Draw floats uniformly from [0, 1)."""
         return self.below(RESOLUTION) / RESOLUTION
 
     def in_epochs(self, total: int, *, shuffled: bool) -> Array:
-        """The request's part of an endless series of passes over all numbers below `total`."""
+        """Return the request's part of an endless series of passes over all numbers below `total`."""
         return self._fill(order_kernels.draw_in_epochs, total, shuffled)
 
     def _fill(self, kernel: Callable[..., None], *arguments: object) -> Array:
@@ -64,7 +64,7 @@ class RandomNumbers:
 
 class Masses(Protocol):
     def descend(self, fractions: Array) -> tuple[Array, Array]:
-        """The candidate at each fraction of the total mass, and how far into its own mass that point lies."""
+        """Find the candidate at each fraction of the total mass, and how far into its own mass that lies."""
 
 
 class Population(Protocol):
@@ -74,25 +74,25 @@ class Population(Protocol):
     """
 
     table: EpisodeTable
-    total: int  # of candidates
+    total: int  # the number of candidates
     masses: Masses | None  # in a prioritized buffer, each candidate's priority to the power of alpha
 
     def nth(self, numbers: Array) -> Array:
-        """The candidates that have these numbers, from 0 to below `total`."""
+        """Return the candidates at these positions, which are from 0 to `total - 1`."""
 
     def find(self, indices: Array) -> Array:
-        """The candidates that a client knows by these `indices`. Raises `InvalidRequest` for unknown ones."""
+        """Return the candidates that a client knows by these `indices`, or raise `InvalidRequest`."""
 
     def pick(self, selector: "Selector", numbers: RandomNumbers) -> Picks:
-        """The items of the candidates that `selector` proposes. May raise `NothingToDraw`."""
+        """Let `selector` propose candidates, and return their items. May raise `NothingToDraw`."""
 
     def returns_to_go(self, gamma: float) -> ReturnsToGo: ...
 
     def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
-        """`Cost.rows` and `Cost.work`, given the rows that the request's fields alone visit."""
+        """Return `Cost.rows` and `Cost.work`, given the `rows` that planning the fields alone visits."""
 
 
-# Gives `numbers.count` candidates, as int64. It may use no other source of randomness than `numbers`.
+# A selector returns `numbers.count` candidates as int64, and takes all of its randomness from `numbers`.
 Selector = Callable[[Population, RandomNumbers], Array]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from replayserve._gather.jit import helper
 
-from ..model import Array
+from ..model import Array, is_observation
 
 FIRST_ROW = 0
 LENGTH = 1  # steps that are present
@@ -16,11 +16,12 @@ FINAL_ROW = 2
 FLAGS = 3
 FIRST_TIMESTEP = 4  # above 0 where a ring has evicted the episode's beginning
 EPISODE_ID = 5
-RING_END = 6  # the row at which rows wrap around ...
-RING_SIZE = 7  # ... and by how much
+RING_END = 6  # the row at which rows wrap around
+RING_SIZE = 7  # how far back they wrap
 SPAN_FIELDS = 8
 
 TERMINATED, TRUNCATED, HAS_FINAL, HAS_LAST_ACTION, HAS_FINAL_EXTRAS = 1, 2, 4, 8, 16
+HAS_ALL = HAS_FINAL | HAS_LAST_ACTION | HAS_FINAL_EXTRAS  # the final row is valid in every column
 RECORD_FLAGS = {
     "terminated": TERMINATED,
     "truncated": TRUNCATED,
@@ -35,7 +36,7 @@ PLAIN_REWARDS = np.array([-np.inf, np.inf, 0.0, 1.0, 1.0, 0.0])
 
 
 def spans_of(records: Array) -> Array:
-    """The spans of EPISODE records that are stored one after another."""
+    """Build the span table for EPISODE records whose rows are stored one after another."""
     spans = np.zeros((len(records), SPAN_FIELDS), np.int64)
     spans[:, LENGTH] = records["length"]
     spans[:, FINAL_ROW] = np.cumsum(records["length"] + 1) - 1
@@ -43,6 +44,13 @@ def spans_of(records: Array) -> Array:
     spans[:, FLAGS] = HAS_FINAL_EXTRAS + sum(records[name] * flag for name, flag in RECORD_FLAGS.items())
     spans[:, EPISODE_ID] = np.arange(len(records))
     return spans
+
+
+def final_flag_of(column: str) -> int:
+    """Return the flag that an episode's span has if its final row is valid in this column."""
+    if is_observation(column):
+        return HAS_FINAL
+    return {"actions": HAS_LAST_ACTION, "rewards": 0, "terminals": 0}.get(column, HAS_FINAL_EXTRAS)
 
 
 @helper

@@ -40,7 +40,7 @@ class BatchSpec:
 
 
 def spec_of(table: EpisodeTable, content: BatchContent) -> BatchSpec:
-    """A trainer asks for the same arrays again and again, so the table keeps the last few."""
+    """Return the request's spec. The table caches a few, since trainers repeat the same request."""
     key = content.shape_key, *[vars(content).get(option) is None for option in _FIELD_OPTIONS]
     spec = table.specs.get(key)
     if spec is None:
@@ -51,13 +51,13 @@ def spec_of(table: EpisodeTable, content: BatchContent) -> BatchSpec:
 
 
 def whole_tuples(branches: Iterable[str], sent: Iterable[str], offered: Iterable[str]) -> list[str]:
-    """The tuple branches of which every member is sent. The others arrive as dicts."""
+    """List the tuple branches of which every member is sent. The others reach the client as dicts."""
     arriving, existing = members_by_branch(sent), members_by_branch(offered)
     return [branch for branch in branches if branch in arriving and arriving[branch] == existing[branch]]
 
 
 def choose(asked: Iterable[str], offered: Collection[str], option: str = "fields") -> list[str]:
-    """The offered names that are asked for, themselves or through a branch."""
+    """List the offered names that are asked for, either directly or through one of their branches."""
     under: dict[str, list[str]] = {}
     for name in offered:
         for branch in branches_of(name):
@@ -73,19 +73,18 @@ def choose(asked: Iterable[str], offered: Collection[str], option: str = "fields
 
 
 def built_in_arrays(header: Header, content: BatchContent) -> tuple[list[ArraySpec], list[ArraySpec]]:
-    """The arrays of `FIELDS`: those whose names are reserved in this request, and the others."""
+    """Return the arrays of `FIELDS` as two lists: those whose names this request reserves, and the rest."""
     reserved: list[ArraySpec] = []
     others: list[ArraySpec] = []
     for field in FIELDS:
         if not field.option or _is_added(field, content):
-            (reserved if field.reserved or field.option else others).extend(
-                _arrays_of(field, header, content)
-            )
+            arrays = reserved if field.reserved or field.option else others
+            arrays += _arrays_of(field, header, content)
     return reserved, others
 
 
 def _offered_arrays(header: Header, content: BatchContent) -> dict[str, ArraySpec]:
-    """By name: the built-in arrays, and then the user's other columns."""
+    """Return all arrays that may be asked for, by name: first the built-in ones, then the user's columns."""
     reserved, others = built_in_arrays(header, content)
     taken = {"extras", *(_root(array.name) for array in reserved)}
     roots = set(map(_root, header.columns))

@@ -22,7 +22,7 @@ _MOST_ACTION_BINS = 4096  # beyond this, a discrete histogram lists only the val
 
 @dataclass
 class Summary:
-    """Per dimension; NaN where a dimension has no finite value."""
+    """Statistics for each dimension. They are NaN where a dimension has no finite value."""
 
     mean: Array
     std: Array
@@ -55,17 +55,12 @@ def summarise(pieces: Iterable[Array], shape: tuple[int, ...]) -> Summary:
             squares = squares + np.square(values, out=values).sum(axis=0) + gap * gap * count * share
             mean, count = mean + gap * share, count + added
         varies = low < high
-        return Summary(
-            np.where(varies, mean, low),
-            np.where(varies, np.sqrt(squares / count), high - low),
-            low,
-            high,
-            left_out,
-        )
+        std = np.where(varies, np.sqrt(squares / count), high - low)
+        return Summary(np.where(varies, mean, low), std, low, high, left_out)
 
 
 def column_pieces(table: EpisodeTable, name: str) -> Iterator[Array]:
-    """All steps of a column; final rows are not steps."""
+    """Read all steps of a column, a piece at a time. Final rows are not steps, and are left out."""
     size = max(1, rows_per_piece([table.header.columns[name]]) // 4)  # they are widened to float64
     for episodes, steps in step_ranges(table.spans[:, LENGTH], size):
         yield table.read(name, episodes, steps)
@@ -92,22 +87,21 @@ def _summarise_images(pieces: Iterable[Array], column: Column) -> Summary:
 
 
 def _histograms(pieces: Iterable[Array], summary: Summary) -> list[Any]:
-    """[counts, edges] per dimension, with NumPy's bins."""
-    low, high = np.nan_to_num(summary.min).reshape(-1), np.nan_to_num(summary.max).reshape(-1)
+    """Return [counts, edges] for each dimension, with the bins that NumPy would choose."""
+    low, high = np.nan_to_num(summary.min).ravel(), np.nan_to_num(summary.max).ravel()
     margin = np.where(low == high, 0.5, 0)
-    # Halved, so that the range cannot overflow.
+    # The bounds are halved first, so that the range cannot overflow.
     edges = 2 * np.linspace((low - margin) / 2, (high + margin) / 2, _BINS + 1, axis=1)
     counts = np.zeros((len(low), _BINS), np.int64)
     for piece in pieces:
         for dimension, values in enumerate(piece.reshape(len(piece), -1).T):
-            counts[dimension] += np.histogram(
-                values[np.isfinite(values)].astype(np.float64), edges[dimension]
-            )[0]
+            finite = values[np.isfinite(values)].astype(np.float64)
+            counts[dimension] += np.histogram(finite, edges[dimension])[0]
     return [[row.tolist(), bounds.tolist()] for row, bounds in zip(counts, edges, strict=True)]
 
 
 def _discrete_histogram(table: EpisodeTable, action_size: int) -> list[Any]:
-    """[counts, values], or a list of those if there are several columns."""
+    """Return [counts, values], or a list of such pairs if an action has several dimensions."""
     width = table.header.columns["actions"].width
     every_action = range(action_size) if width == 1 and action_size <= _MOST_ACTION_BINS else ()
     tallies = [dict.fromkeys(every_action, 0) for _ in range(width)]
@@ -124,11 +118,8 @@ def compute_statistics(table: EpisodeTable, action_size: int) -> dict[str, Any]:
 
     def described(name: str, summary: Summary) -> dict[str, Any]:
         if summary.left_out:
-            warnings.add(
-                "non_finite",
-                f"values that are not finite were left out, first in {name}",
-                count=summary.left_out,
-            )
+            message = f"values that are not finite were left out, first in {name}"
+            warnings.add("non_finite", message, count=summary.left_out)
         return summary.as_dict()
 
     def scalar(name: str, pieces: Callable[[], Iterable[Array]]) -> dict[str, Any]:
@@ -142,11 +133,8 @@ def compute_statistics(table: EpisodeTable, action_size: int) -> dict[str, Any]:
         action_histogram = _discrete_histogram(table, action_size)
     else:
         action_histogram = _histograms(column_pieces(table, "actions"), actions)
-    observations = {
-        name: described(name, summarise_column(table, name))
-        for name in header.columns
-        if is_observation(name)
-    }
+    names = filter(is_observation, header.columns)
+    observations = {name: described(name, summarise_column(table, name)) for name in names}
     return {
         "return": scalar("return", lambda: [returns]),
         "length": scalar("length", lambda: [table.spans[:, LENGTH]]),

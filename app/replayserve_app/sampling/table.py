@@ -10,24 +10,16 @@ import numpy as np
 
 from replayserve._gather.base import Backend, Gather
 
-from ..model import EPISODE, Array, Header, is_observation
+from ..model import EPISODE, Array, Header
 from . import plan_kernels
-from .spans import (
-    FLAGS,
-    HAS_FINAL,
-    HAS_FINAL_EXTRAS,
-    HAS_LAST_ACTION,
-    LENGTH,
-    PLAIN_REWARDS,
-    RECORD_FLAGS,
-    REWARD_MAP_FIELDS,
-)
+from .spans import FLAGS, LENGTH, PLAIN_REWARDS, RECORD_FLAGS, REWARD_MAP_FIELDS, final_flag_of
 
 
 class ReturnsToGo:
-    """One value per row, computed for an episode when it is first sampled.
+    """A cache of each row's return-to-go, which is filled for an episode when that is first sampled.
 
-    So the cost follows the batch and not the dataset, and rows stay valid when episodes are appended.
+    The cost therefore depends on the batch and not on the dataset, and appending episodes invalidates
+    nothing.
     """
 
     def __init__(self, rows: int, gamma: float):
@@ -46,7 +38,10 @@ class ReturnsToGo:
 
 @dataclass(eq=False, kw_only=True)
 class EpisodeTable:
-    """Also a `model.StoredEpisodes`, so anything that can be sampled can be exported and copied."""
+    """A set of episodes, with all that is needed to plan over them and read their rows.
+
+    It implements `model.StoredEpisodes`, so anything that can be sampled can also be exported and copied.
+    """
 
     header: Header  # with the dtypes that columns have after scaling
     spans: Array
@@ -57,7 +52,7 @@ class EpisodeTable:
     reward_map: Array = field(default_factory=PLAIN_REWARDS.view)
     scalings: Mapping[str, Array] = field(default_factory=dict)  # by column; see Gather.scaling
     has_whole_episodes: bool = True  # False in a buffer whose episodes may still grow
-    specs: dict[Any, Any] = field(default_factory=dict, init=False)  # the last few of `specs.spec_of`
+    specs: dict[Any, Any] = field(default_factory=dict, init=False)  # the cache of `specs.spec_of`
     last_gather_seconds: float = field(default=math.inf, init=False)
 
     @property
@@ -87,7 +82,7 @@ class EpisodeTable:
         return returns
 
     def rewards_at(self, rows: Array) -> Array:
-        """As float32, after the reward map. Row -1 gives 0."""
+        """Return these rows' rewards as float32, after the reward map. Row -1 gives 0."""
         return _mapped_rewards(self.rewards, self.reward_map, rows)
 
     def rows(
@@ -105,7 +100,7 @@ class EpisodeTable:
 
     def read_into(self, column: str, episodes: Array, steps: Array, out: Array) -> None:
         episodes, steps = np.ascontiguousarray(episodes, np.int64), np.ascontiguousarray(steps, np.int64)
-        rows = self.rows(episodes, steps, _final_flag(column))
+        rows = self.rows(episodes, steps, final_flag_of(column))
         if column == "terminals":
             out[:] = self.terminals[rows] & (rows >= 0)
         elif column == "rewards":
@@ -116,7 +111,7 @@ class EpisodeTable:
 
 
 def map_rewards(rewards: Array, reward_map: Array) -> Array:
-    """`spans.mapped_reward`, for arrays."""
+    """Apply a reward map to a whole array, as `spans.mapped_reward` does to one reward."""
     if np.array_equal(reward_map, PLAIN_REWARDS):
         return rewards
     for low, high, shift, scale, then_scale, then_shift in reward_map.reshape(-1, REWARD_MAP_FIELDS):
@@ -128,9 +123,3 @@ def _mapped_rewards(rewards: Array, reward_map: Array, rows: Array) -> Array:
     out = np.empty(len(rows), np.float32)
     plan_kernels.mapped_rewards(rewards, reward_map, rows, out)
     return out
-
-
-def _final_flag(column: str) -> int:
-    if is_observation(column):
-        return HAS_FINAL
-    return {"actions": HAS_LAST_ACTION, "rewards": 0, "terminals": 0}.get(column, HAS_FINAL_EXTRAS)

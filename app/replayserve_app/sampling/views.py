@@ -16,19 +16,7 @@ from .normalization import transformed, transforms_of
 from .numbering import Numbering, shuffled_prefix
 from .options import WindowContent
 from .recipe import Recipe, Split, Subsample
-from .spans import (
-    EPISODE_ID,
-    FINAL_ROW,
-    FIRST_ROW,
-    FLAGS,
-    HAS_FINAL,
-    HAS_FINAL_EXTRAS,
-    HAS_LAST_ACTION,
-    LENGTH,
-    TERMINATED,
-    TRUNCATED,
-    spans_of,
-)
+from .spans import EPISODE_ID, FINAL_ROW, FIRST_ROW, FLAGS, HAS_ALL, LENGTH, TERMINATED, TRUNCATED, spans_of
 from .table import EpisodeTable
 
 # All that a view's content depends on: its generation's key, its fingerprint and its recipe.
@@ -42,7 +30,7 @@ class View:
     generation: Generation
     commit: Commit
     table: EpisodeTable
-    basis: EpisodeTable  # whose statistics normalise it: `table` itself, or the train part of its split
+    basis: EpisodeTable  # normalisation uses its statistics; it is `table`, or the train part of a split
     transitions: Numbering
     normalization: dict[str, Any]
 
@@ -62,41 +50,37 @@ class View:
         if self.table.longest < content.shortest_episode:
             raise InvalidRequest(
                 f"length {content.length} is longer than every episode (the longest has "
-                f"{self.table.longest} steps); "
-                "shorten it, or add pad_before or pad_after"
+                f"{self.table.longest} steps); shorten it, or add pad_before or pad_after"
             )
         return Numbering(np.maximum(self.table.spans[:, LENGTH] - content.shortest_episode + 1, 0))
 
     def source(self) -> EpisodeTable:
-        """What an export or a copy holds. Under `subsample`, each run of kept transitions is an episode."""
+        """Return the episodes to export or copy.
+
+        Under `subsample`, each stretch of consecutive kept transitions becomes an episode.
+        """
         table = self.table
         if self.transitions.kept is None:
             return table
         picks = self.transitions.pick(np.arange(self.transitions.total))
-        firsts = np.flatnonzero(
-            (np.diff(picks.episodes, prepend=-1) != 0) | (np.diff(picks.steps, prepend=0) != 1)
-        )
-        episodes, starts, lengths = (
-            picks.episodes[firsts],
-            picks.steps[firsts],
-            np.diff(firsts, append=len(picks.items)),
-        )
+        is_first = (np.diff(picks.episodes, prepend=-1) != 0) | (np.diff(picks.steps, prepend=0) != 1)
+        episodes, starts = picks.episodes[is_first], picks.steps[is_first]
+        lengths = np.diff(np.flatnonzero(is_first), append=len(is_first))
         spans = table.spans[episodes]
         stops = starts + lengths
         cut = stops < spans[:, LENGTH]
         # A time limit is marked on the last transition, which may be the last step but one.
         at_limit = (spans[:, FLAGS] & TRUNCATED != 0) & (stops == np.diff(self.transitions.starts)[episodes])
         terminated = table.read("terminals", episodes, stops - 1)
-        spans[cut, FLAGS] = (
-            HAS_FINAL_EXTRAS + HAS_FINAL + HAS_LAST_ACTION + TERMINATED * terminated + TRUNCATED * at_limit
-        )[cut]
+        spans[cut, FLAGS] = (HAS_ALL + TERMINATED * terminated + TRUNCATED * at_limit)[cut]
         spans[:, FIRST_ROW] += starts
         spans[:, LENGTH], spans[:, FINAL_ROW] = lengths, spans[:, FIRST_ROW] + lengths
-        first_rewards = np.where(
-            starts > 0, table.read("rewards", episodes, starts - 1), table.first_rewards[episodes]
-        )
+        earlier = table.read("rewards", episodes, starts - 1)
         return replace(
-            table, header=replace(table.header, splits={}), spans=spans, first_rewards=first_rewards
+            table,
+            header=replace(table.header, splits={}),
+            spans=spans,
+            first_rewards=np.where(starts > 0, earlier, table.first_rewards[episodes]),
         )
 
 
@@ -119,7 +103,7 @@ def view_key(generation: Generation, fingerprint: str, recipe: Recipe | None) ->
 
 
 def derived_view(parent: View, recipe: Recipe) -> View:
-    """`recipe`, less its own `parent`, applied to what `parent` shows."""
+    """Apply `recipe` to the view `parent`. The recipe's own `parent` key is ignored."""
     table, basis, transitions = parent.table, parent.basis, parent.transitions
     if recipe.chooses_episodes:
         chosen, train = _split(parent.table, _filter(parent.table, recipe), recipe.split)
@@ -151,9 +135,9 @@ def _subsampled(transitions: Numbering, subsample: Subsample) -> Numbering:
     total = transitions.total
     count = _share(subsample.fraction, total)
     kept = np.sort(shuffled_prefix(subsample.seed, total, count)) if subsample.shuffle else np.arange(count)
-    return Numbering(
-        np.diff(transitions.starts), kept if transitions.kept is None else transitions.kept[kept]
-    )
+    if transitions.kept is not None:
+        kept = transitions.kept[kept]
+    return Numbering(np.diff(transitions.starts), kept)
 
 
 def _share(fraction: float, total: int) -> int:
@@ -192,17 +176,14 @@ def _filter(whole: EpisodeTable, recipe: Recipe) -> Array:
 
 
 def _split(whole: EpisodeTable, chosen: Array, split: Split | str | None) -> tuple[Array, Array]:
-    """The episodes of the part, and those whose statistics normalise it."""
+    """Return the episodes of the chosen part, and the episodes whose statistics normalise it."""
     if split is None:
         return chosen, chosen
     if isinstance(split, Split):
-        train = chosen[
-            np.sort(shuffled_prefix(split.seed, len(chosen), _share(split.train_fraction, len(chosen))))
-        ]
+        total = len(chosen)
+        train = chosen[np.sort(shuffled_prefix(split.seed, total, _share(split.train_fraction, total)))]
         part = train if split.part == "train" else np.setdiff1d(chosen, train)
-        cause = (
-            f"train_fraction {split.train_fraction} of {len(chosen)} episodes leaves none for the test part"
-        )
+        cause = f"train_fraction {split.train_fraction} of {total} episodes leaves none for the test part"
     else:
         named = whole.header.splits
         if split not in named:

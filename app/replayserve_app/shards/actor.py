@@ -1,4 +1,4 @@
-"""What runs on a Ray node: one run of episodes, in its RAM or on its GPU."""
+"""The actor that runs on a Ray node, and holds one partition in its RAM or on its GPU."""
 
 import os
 import socket
@@ -30,7 +30,7 @@ _RELOAD_SECONDS = 5
 class Report:
     whereabouts: dict[str, Any]
     loaded: bool
-    problem: str | None  # why the last load failed
+    failure: str | None  # why the last load failed
 
 
 # Reports have their own thread, so that a queue of gathers cannot pass for a lost shard.
@@ -38,26 +38,24 @@ class Report:
 class ShardActor:
     """Outlives the server that made it, and ends itself once no server has asked for `linger_seconds`."""
 
-    def __init__(self, run: Partition, device: str, linger_seconds: float):
-        self._run, self._device = run, device
+    def __init__(self, partition: Partition, device: str, linger_seconds: float):
+        self._partition, self._device, self._linger_seconds = partition, device, linger_seconds
         self._backend: Backend | None = None
-        self._problem: str | None = None
+        self._failure: str | None = None
         self._unused_seconds = 0
         context = ray.get_runtime_context()
         self._whereabouts = {"node": context.get_node_id(), "host": socket.gethostname(), "pid": os.getpid()}
-        # In threads: loading takes minutes, during which servers must be able to tell it from a loss.
+        # Loading can take minutes, so it runs in a thread, and servers can still tell it from a loss.
         threading.Thread(target=self._load_until_loaded, daemon=True).start()
-        threading.Thread(
-            target=self._end_when_unused, args=(context.current_actor, linger_seconds), daemon=True
-        ).start()
+        threading.Thread(target=self._end_when_unused, args=(context.current_actor,), daemon=True).start()
 
     @ray.method(concurrency_group="reports")
     def report(self) -> Report:
         self._unused_seconds = 0
-        return Report(self._whereabouts, self._backend is not None, self._problem)
+        return Report(self._whereabouts, self._backend is not None, self._failure)
 
     def gather(self, gathers: Sequence[Gather], nbytes: int) -> Array | None:
-        """Rows count from the run's first. None until they are loaded."""
+        """Gather rows, numbered from the partition's first. Returns None until the rows are loaded."""
         if self._backend is None:
             return None
         data = take_block(nbytes)
@@ -67,20 +65,20 @@ class ShardActor:
     def _load_until_loaded(self) -> None:
         while self._backend is None:
             try:
-                self._backend, self._problem = self._load(), None
-            except Error as problem:
-                self._problem = str(problem)
+                self._backend, self._failure = self._load(), None
+            except Error as error:
+                self._failure = str(error)
             except Exception as error:
-                self._problem = f"its node cannot load it on {self._device}: {error!r}"
-            if self._problem:
+                self._failure = f"its node cannot load it on {self._device}: {error!r}"
+            if self._failure:
                 time.sleep(_RELOAD_SECONDS)
 
     def _load(self) -> Backend:
-        run, size = self._run, format_size(self._run.nbytes)
+        partition, size = self._partition, format_size(self._partition.nbytes)
         try:
             mapped = {
-                name: map_rows(run.files[name], column, run.rows.stop)[run.rows.start :]
-                for name, column in run.columns.items()
+                name: map_rows(partition.files[name], column, partition.rows.stop)[partition.rows.start :]
+                for name, column in partition.columns.items()
             }
         except OSError as error:
             raise BadFile(
@@ -88,7 +86,7 @@ class ShardActor:
                 "put --data-dir on storage that every node mounts at the same path"
             ) from None
         if self._device == "cpu":
-            if run.nbytes > (free := psutil.virtual_memory().available):
+            if partition.nbytes > (free := psutil.virtual_memory().available):
                 raise TooLarge(
                     f"its {size} do not fit in the {format_size(free)} of memory that its node has free; "
                     "add nodes and raise --shards"
@@ -99,7 +97,7 @@ class ShardActor:
 
         try:
             # Ray shows an actor only the GPU that it was given.
-            backend = TorchBackend(run.columns, "cpu" if self._device == "torch-cpu" else "cuda:0")
+            backend = TorchBackend(partition.columns, "cpu" if self._device == "torch-cpu" else "cuda:0")
             backend.extend(mapped)
         except DeviceFull:
             raise TooLarge(
@@ -107,9 +105,9 @@ class ShardActor:
             ) from None
         return backend
 
-    def _end_when_unused(self, own_handle: Any, linger_seconds: float) -> None:
-        # Counted, not read from a clock: a pause of the whole machine is not the servers' absence.
-        while self._unused_seconds < linger_seconds:
+    def _end_when_unused(self, own_handle: Any) -> None:
+        # Seconds are counted and not read from a clock, so that a pause of the whole machine is ignored.
+        while self._unused_seconds < self._linger_seconds:
             time.sleep(1)
             self._unused_seconds += 1
         ray.kill(own_handle, no_restart=True)

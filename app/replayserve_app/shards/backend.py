@@ -1,4 +1,4 @@
-"""Gathers from shards: one call to each, all at once, and their answers put in the request's order."""
+"""The back end that gathers from shards: it calls them all at once, and merges their answers in order."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _ALIGNMENT = 64
 
 @dataclass(slots=True)
 class _Share:
-    """What one run gives to a request."""
+    """The part of a request that one partition answers."""
 
     gathers: list[Gather] = field(default_factory=list)
     # For each gather: its offset in the reply, which groups it fills there, and the bytes of a group.
@@ -37,13 +37,13 @@ class RayBackend:
 
     def __init__(self, shards: Sequence[Shard]):
         self.shards = shards
-        self._columns = shards[0].run.columns
-        # One run more than there are shards: see `follow`.
-        self._first_rows = np.array([0, *(shard.run.rows.stop for shard in shards)], np.int64)
+        self._columns = shards[0].partition.columns
+        # The last entry starts an extra partition for appended rows, which has no shard. See `follow`.
+        self._first_rows = np.array([0, *(shard.partition.rows.stop for shard in shards)], np.int64)
         self._appended = NumbaBackend({})
 
     def follow(self, columns: Mapping[str, Array]) -> None:
-        """Rows that the store's writer appends are read from the store, as new runs would reload all."""
+        """Read appended rows straight from the store, since repartitioning would reload every shard."""
         self._appended.extend({name: rows[self._first_rows[-1] :] for name, rows in columns.items()})
 
     def describe(self) -> dict[str, Any]:
@@ -67,17 +67,14 @@ class RayBackend:
         # Columns often have the same array of rows, which is then sorted once and sent once.
         routed: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
         for gather in gathers:
-            key = id(gather.rows), gather.interleave
+            column, dtype, group = gather.column, gather.dtype, gather.interleave
+            key = id(gather.rows), group
             if key not in routed:
-                routed[key] = route(gather.rows, gather.interleave, self._first_rows)
-            group_bytes = gather.interleave * self._columns[gather.column].width * gather.dtype.itemsize
+                routed[key] = route(gather.rows, group, self._first_rows)
+            group_bytes = group * self._columns[column].width * dtype.itemsize
             for share, (places, rows) in zip(shares, routed[key], strict=True):
                 if len(places):
-                    share.gathers.append(
-                        Gather(
-                            gather.column, rows, gather.dtype, gather.scaling, gather.interleave, share.nbytes
-                        )
-                    )
+                    share.gathers.append(Gather(column, rows, dtype, gather.scaling, group, share.nbytes))
                     share.targets.append((gather.offset, places, group_bytes))
                     share.nbytes += -(-len(places) * group_bytes // _ALIGNMENT) * _ALIGNMENT
         return shares

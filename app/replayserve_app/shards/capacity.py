@@ -10,18 +10,20 @@ from .partitions import Partition
 
 Resources = Mapping[str, float]  # by Ray's names
 
-# Next to nothing, but enough to keep shards off nodes that were started with --num-cpus=0.
+# A shard reserves almost no CPU, but enough to keep it off nodes that were started with --num-cpus=0.
 _CPUS = 0.001
 
 
-def demands(run: Partition, device: str, settings: Settings) -> Resources:
-    return {"CPU": _CPUS} | ({"GPU": settings.shard_gpus} if device == "cuda" else {"memory": run.nbytes})
+def demands(partition: Partition, device: str, settings: Settings) -> Resources:
+    if device == "cuda":
+        return {"CPU": _CPUS, "GPU": settings.shard_gpus}
+    return {"CPU": _CPUS, "memory": partition.nbytes}
 
 
 def check_capacity(
     name: str, wanted: Sequence[Resources], held: Sequence[Resources], nodes: Sequence[Resources]
 ) -> None:
-    """`wanted` by the shards of dataset `name`, and `held` by those of the datasets before it."""
+    """Raise unless the nodes can fit what dataset `name`'s shards want, besides what other shards hold."""
     resource = "GPU" if "GPU" in wanted[0] else "memory"
     rooms = [node.get(resource, 0) for node in nodes if node.get("CPU")]
     if not rooms:

@@ -31,8 +31,8 @@ class Cluster:
         if importlib.util.find_spec("ray") is None:
             raise ModuleNotFoundError(name="ray")
         os.environ.update(
-            RAY_ENABLE_AUTO_CONNECT="0",  # or a call that races with `leave` would start a new Ray
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # or Ray finds its address by routing to a public one
+            RAY_ENABLE_AUTO_CONNECT="0",  # a call that races with `leave` must not start a new Ray
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # stops Ray from probing a public address
             RAY_USAGE_STATS_ENABLED="0",
         )
         if _has_token():
@@ -41,7 +41,7 @@ class Cluster:
         self._private = PrivateRay() if address == "local" else None
         try:
             if self._private:
-                importlib.import_module("ray")  # while it starts
+                importlib.import_module("ray")  # the slow import overlaps with the start of the private Ray
                 address = self._private.wait_for_address()
             else:
                 _check_reachable(address)
@@ -72,19 +72,19 @@ class Cluster:
             self._private.stop()
 
     def _end_with_own_node(self) -> None:
-        """Without its node a process can never use Ray again, and only a restart of both helps."""
+        """Exit if this machine's Ray node dies, since the process can then never use Ray again."""
         import ray
 
         own = ray.get_runtime_context().get_node_id()
         while not self._left.wait(_NODE_CHECK_SECONDS):
-            with suppress(Exception):  # the head is away; if it stays so, Ray itself ends this process
+            with suppress(Exception):  # if the head stays unreachable, Ray itself ends this process
                 if not any(node["NodeID"] == own and node["Alive"] for node in ray.nodes()):
                     logger.error("this server's own Ray node has died; start the node, then the server")
                     os._exit(1)
 
 
 def _has_token() -> bool:
-    """Whether there is one in any of the three places where Ray looks."""
+    """Whether a Ray token is set in any of the three places where Ray looks for one."""
     named = os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")
     return bool(named) or os.path.exists(os.path.expanduser("~/.ray/auth_token"))
 

@@ -1,4 +1,4 @@
-"""Cutting a dataset into runs of whole episodes, of about equal size."""
+"""Cutting a dataset into partitions of whole episodes, of about equal size."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -26,9 +26,9 @@ class Partition:
 
 
 def partition(generation: Generation, episodes: int, count: int) -> list[Partition]:
-    """The first `episodes` as `count` runs. Rows have one size, so equal rows are equal bytes."""
+    """Cut the first `episodes` episodes into `count` partitions with about equally many rows and bytes."""
     first_rows = np.concatenate([[0], np.cumsum(generation.records["length"][:episodes] + 1)])
-    # Not resolved: nodes share the path that was given, wherever its links lead on each.
+    # Links are not resolved, because nodes share the given path but its links may lead elsewhere on each.
     folder = generation.folder.absolute() / generation.id
     files = {name: folder / file for name, file in column_files(generation.header).items()}
     columns = dict(generation.header.columns)
@@ -39,10 +39,13 @@ def partition(generation: Generation, episodes: int, count: int) -> list[Partiti
 
 
 def balanced_cuts(first_rows: Array, count: int) -> list[int]:
-    """Each run's first episode, then their total. `first_rows` likewise ends with the total of rows."""
+    """Return each partition's first episode, followed by the number of episodes.
+
+    `first_rows` has each episode's first row, followed by the number of rows.
+    """
     episodes, cuts = len(first_rows) - 1, [0]
     for left in range(count, 1, -1):
-        # An even share of what is left, so that one long episode does not starve the runs after it.
+        # Aim at an even share of what is left, so that one long episode does not starve later partitions.
         start = first_rows[cuts[-1]]
         ideal = start + (first_rows[-1] - start) / left
         cut = int(first_rows.searchsorted(ideal))

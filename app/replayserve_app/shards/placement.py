@@ -1,6 +1,7 @@
-"""Giving each dataset its shards, and keeping an eye on them.
+"""Places each dataset on shards and watches their health, also on behalf of a server's workers.
 
-Modules that import Ray are imported only once `Cluster` has set the variables that Ray reads then.
+Modules that import Ray are imported late, because `Cluster` must first set the variables that Ray reads on
+import.
 """
 
 import logging
@@ -39,14 +40,14 @@ class RayPlacement:
             raise InvalidRequest(
                 f"--device {settings.device}: Ray chooses each shard's GPU; use --device cuda"
             )
-        # While true, a dataset that cannot be sharded is an error. Later ones were stored by another
-        # server, and must not stop this one from serving the rest.
+        # During start-up, a dataset that cannot be sharded is an error. One that appears later was stored
+        # by another server, and must not stop this server from serving the rest.
         self.starting = True
         self._settings = settings
         # Rows leave a node through its RAM, so a GPU is taken only on request.
         self._device = "cpu" if settings.device == "auto" else settings.device
         self._backends: dict[int, RayBackend] = {}
-        # Also those that were released, for as long as a request still reads them.
+        # This includes released back ends, for as long as a request still reads from them.
         self._watched: weakref.WeakSet[RayBackend] = weakref.WeakSet()
         self._been_up: weakref.WeakSet[RayBackend] = weakref.WeakSet()
         self._lock = threading.Lock()
@@ -73,21 +74,22 @@ class RayPlacement:
         return backend
 
     def release(self, generation: Generation) -> None:
-        """Its actors end themselves, once no other server uses them either."""
+        """Stop using a dataset's shards. Their actors end themselves once no server uses them."""
         self._backends.pop(generation.key, None)
 
     def trouble(self) -> str | None:
-        """A dataset that came after the start counts only once it has been up."""
+        """Describe a shard that is down, if any. Datasets whose shards were never all up are ignored."""
         served = [backend for backend in self._backends.copy().values() if backend in self._been_up]
         return next(filter(None, (shard.trouble() for backend in served for shard in backend.shards)), None)
 
     def gauges(self) -> dict[str, tuple[str, float]]:
         shards = self._shards()
         up = [shard for shard in shards if not shard.trouble()]
+        up_bytes = sum(shard.partition.nbytes for shard in up)
         return {
             "shards": ("Shards of all datasets", len(shards)),
             "shards_up": ("Shards that can answer", len(up)),
-            "shard_bytes": ("Bytes held by the shards that can answer", sum(s.run.nbytes for s in up)),
+            "shard_bytes": ("Bytes held by the shards that can answer", up_bytes),
             "shard_losses": ("Times that these shards were lost", sum(shard.losses for shard in shards)),
         }
 
@@ -109,31 +111,30 @@ class RayPlacement:
                 "holds whole ones; ask for fewer shards"
             )
         count = min(settings.shards or sum("CPU" in node for node in nodes) or 1, commit.episodes)
-        runs = partition(generation, commit.episodes, count)
+        parts = partition(generation, commit.episodes, count)
         if self.starting:
-            wanted = [demands(run, self._device, settings) for run in runs]
+            wanted = [demands(part, self._device, settings) for part in parts]
             check_capacity(name, wanted, [shard.demands for shard in self._shards()], nodes)
         content = f"{generation.id}, {commit.fingerprint}"
         return [
-            Shard(f"shard {number} of {count} of {name}", content, run, self._device, settings)
-            for number, run in enumerate(runs, 1)
+            Shard(f"shard {number} of {count} of {name}", content, part, self._device, settings)
+            for number, part in enumerate(parts, 1)
         ]
 
     def _wait_until_up(self, backend: "RayBackend") -> None:
-        """Loading may take as long as it takes; finding a node may not."""
+        """Wait until every shard has loaded. Only the wait for a node has a time limit."""
         deadline = time.monotonic() + _SCHEDULE_SECONDS
         try:
             while backend not in self._been_up:
                 if self._closed.wait(0.05):
                     raise Overloaded("the server is shutting down")
                 for shard in backend.shards:
-                    if shard.report and shard.report.problem:
+                    if shard.report and shard.report.failure:
                         raise InternalError(str(shard.trouble()))
                     if shard.report is None and time.monotonic() > deadline:
                         raise TooLarge(
-                            f"{shard.label} does not fit on any Ray node: "
-                            f"none had {dict(shard.demands)} free "
-                            f"within {_SCHEDULE_SECONDS} s; `ray status` shows what is reserved"
+                            f"{shard.label} does not fit on any Ray node: none had {dict(shard.demands)} "
+                            f"free within {_SCHEDULE_SECONDS} s; `ray status` shows what is reserved"
                         )
         except Error:
             if not self._closed.is_set():
@@ -141,7 +142,7 @@ class RayPlacement:
             raise
 
     def _remove(self, backend: "RayBackend") -> None:
-        """An actor that waits for a node cannot end itself."""
+        """Kill the actors that this server made, since one that still waits for a node cannot end itself."""
         with self._lock:
             self._watched.discard(backend)
         for shard in backend.shards:
@@ -168,9 +169,10 @@ class RayPlacement:
 
 @contextmanager
 def shards_for_workers(settings: Settings, imported: Mapping[str, Path]) -> Iterator[Settings]:
-    """Gives the settings with which workers find the shards.
+    """Start the shards before the workers, and yield the settings with which the workers find them.
 
-    So bad input stops the server instead of each worker in turn, and all share one private Ray.
+    This way, bad input stops the server once instead of each worker in turn, and all workers share one
+    private Ray.
     """
     with closing(RayPlacement(settings)) as placement:
         _start_shards(placement, Catalog(settings.data_dir, imported, read_only=True))

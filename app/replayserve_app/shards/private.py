@@ -25,14 +25,14 @@ _OBJECT_STORE_BYTES = 1 << 30  # it holds only answers on their way to the serve
 
 
 def confine(home: Path) -> dict[str, str]:
-    """The variables that keep Ray's processes on loopback, with `home` prepared as their HOME."""
+    """Prepare `home` as Ray's HOME, and return the variables that keep its processes on loopback."""
     # Without this file Ray asks the clouds' metadata addresses where it is, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return {
         "HOME": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        # These would move with HOME.
+        # These default to folders under HOME, and must stay where they were.
         "NUMBA_CACHE_DIR": CACHE_ROOT,
         "PYTHONUSERBASE": site.getuserbase(),
     }
@@ -40,7 +40,7 @@ def confine(home: Path) -> dict[str, str]:
 
 class PrivateRay:
     def __init__(self) -> None:
-        """Comes before this process imports Ray, which reads its token only once."""
+        """Start Ray. Call this before the process imports Ray, which reads its token only once."""
         # Ray runs code for whoever reaches it, and any user of this machine can reach loopback.
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
         self._holder = subprocess.Popen(
@@ -64,19 +64,19 @@ class PrivateRay:
 
 
 def hold() -> None:
-    """The holder's whole life."""
+    """Run the holder process: start Ray, report its address, and clean up once standard input closes."""
     to_server = os.dup(1)
     os.dup2(2, 1)
     is_short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
     folder = Path(tempfile.mkdtemp(prefix="replayserve-", dir=None if is_short else "/tmp"))
     try:
-        # Ray lowers its workers' priority, which would let a trainer here starve the shards it waits for.
+        # Ray lowers its actors' priority, which would let a trainer here starve the shards it waits for.
         os.environ.update(confine(folder), RAY_worker_niceness="0")
         import ray
 
         ray.init(
             address="local",
-            num_cpus=1,  # Ray starts an idle worker for each, and shards reserve next to none
+            num_cpus=1,  # Ray starts an idle process per CPU, and shards reserve next to none
             object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
             include_dashboard=False,
             log_to_driver=False,
@@ -92,7 +92,7 @@ def hold() -> None:
     finally:
         _kill_descendants()
         shutil.rmtree(folder, ignore_errors=True)
-        os._exit(0)  # Ray's own way out would wait for the processes that are gone
+        os._exit(0)  # Ray's exit handlers would wait for the processes that are gone
 
 
 def _kill_descendants() -> None:

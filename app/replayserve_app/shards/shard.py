@@ -27,15 +27,15 @@ _NOWHERE = {"node": None, "host": None, "pid": None}
 
 
 class Shard:
-    def __init__(self, label: str, content: str, run: Partition, device: str, settings: Settings):
+    def __init__(self, label: str, content: str, partition: Partition, device: str, settings: Settings):
         """Servers that give the same `label`, `content` and `device` share the actor."""
-        self.label, self.run = label, run
-        self.report: Report | None = None  # the last one
+        self.label, self.partition = label, partition
+        self.report: Report | None = None  # the latest that the actor has sent
         self._was_made_here = self._is_removed = False
         self.losses = 0
         self._name = f"{label} ({content}, {device}, {version('replayserve')})"
-        self.demands = demands(run, device, settings)
-        self._arguments = run, device, settings.shard_linger_seconds
+        self.demands = demands(partition, device, settings)
+        self._arguments = partition, device, settings.shard_linger_seconds
         self._actor: Any = None
         self._question: Any = None
         self._down: str | None = "is waiting for a Ray node"
@@ -49,9 +49,9 @@ class Shard:
     def describe(self) -> dict[str, Any]:
         return {
             **(self.report.whereabouts if self.report else _NOWHERE),
-            "first_episode": self.run.episodes.start,
-            "episodes": len(self.run.episodes),
-            "bytes": self.run.nbytes,
+            "first_episode": self.partition.episodes.start,
+            "episodes": len(self.partition.episodes),
+            "bytes": self.partition.nbytes,
             "up": not self.trouble(),
         }
 
@@ -81,7 +81,7 @@ class Shard:
             return data
 
     def ask_for_report(self) -> Any:
-        """The pending question, to wait on. Asking is also what keeps the actor from ending itself."""
+        """Ask for a report unless one is pending, and return its future. This keeps the actor alive."""
         if self._question is None:
             self._question = (self._actor or self._find_or_make()).report.remote()
         return self._question
@@ -99,8 +99,8 @@ class Shard:
                 self._find_or_make()
             return
         self._heard_at = time.monotonic()
-        if report.problem:
-            self._set_down(f"failed on {report.whereabouts['host']}: {report.problem}")
+        if report.failure:
+            self._set_down(f"failed on {report.whereabouts['host']}: {report.failure}")
         elif not report.loaded:
             self._set_down("is loading its rows")
         elif self._down:
@@ -114,9 +114,9 @@ class Shard:
             ray.kill(self._actor, no_restart=True)
 
     def _fail_to_start(self, error: RayError) -> None:
-        problem = f"{_last_line(error)}; every Ray node needs this release of replayserve[ray]"
-        self._set_down(f"cannot start on its node: {problem}")
-        self.report = Report(_NOWHERE, False, problem)
+        failure = f"{_last_line(error)}; every Ray node needs this release of replayserve[ray]"
+        self._set_down(f"cannot start on its node: {failure}")
+        self.report = Report(_NOWHERE, False, failure)
 
     def _set_down(self, state: str) -> None:
         was_up, self._down = self._down is None, state
