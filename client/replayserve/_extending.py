@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays.columns import parse_columns
-from ._arrays.nesting import flatten, in_branch, nest
+from ._arrays.nesting import flatten, nest
 from .dataset import Dataset
 from .info import Info
 
@@ -21,30 +21,27 @@ _BATCH_FIELDS = (
 
 
 def episodes_as_adds(source: Dataset, target: Info, stream: int | None) -> Iterator[dict[str, Any]]:
-    """Arguments for `add`. An empty target gets every column but `infos`, which actors seldom have."""
+    """Yield arguments for `add`. An empty target gets every column but `infos`, which actors seldom have."""
     columns = source.info.columns
-    wanted = [
-        name for name in target.columns or columns if name in columns and name.partition("/")[0] not in _MAIN
-    ]
-    extras = [name for name in wanted if target.columns or not in_branch(name, "infos")]
-    served = {
-        (f"extras/{name}" if name.partition("/")[0] in _BATCH_FIELDS else name): name for name in extras
-    }
+    skipped = _MAIN if target.columns else (*_MAIN, "infos")
+    served = {}  # maps the field of each extra column to the column's name
+    for name in target.columns or columns:
+        root = name.partition("/")[0]
+        if name in columns and root not in skipped:
+            served[f"extras/{name}" if root in _BATCH_FIELDS else name] = name
     indices = range(source.info.total_transitions)
     pages = (indices[start : start + _MOST_ROWS] for start in indices[::_MOST_ROWS])
-    episodes = np.concatenate(
-        [np.zeros(0), *(source.take(page, fields=["episode_ids"]).episode_ids for page in pages)]
-    )
+    episode_ids = (source.take(page, fields=["episode_ids"]).episode_ids for page in pages)
+    episodes = np.concatenate([np.zeros(0), *episode_ids])
     ends = np.diff(episodes, append=-1) != 0
     streams = (ends.cumsum() - ends) % target.n_streams if stream is None else np.full(len(ends), stream)
 
     row_bytes = sum(column.row_bytes for column in parse_columns(columns).values())
     size = min(_MOST_ROWS, max(1, _ADD_BYTES // (2 * row_bytes)))
+    fields = [*_MAIN, "next_observations", "timeouts", *served]
     for start in range(0, len(indices), size):
         part = slice(start, start + size)
-        batch = source.take(
-            indices[part], fields=[*_MAIN, "next_observations", "timeouts", *served], float32=False
-        )
+        batch = source.take(indices[part], fields=fields, float32=False)
         leaves: dict[str, Any] = {}
         tuples: list[str] = []
         for name, value in batch.as_dict().items():
@@ -53,10 +50,8 @@ def episodes_as_adds(source: Dataset, target: Info, stream: int | None) -> Itera
             column = target.columns.get(served.get(name, name.removeprefix("next_")))
             if column and rows.dtype.kind == np.dtype(column["dtype"]).kind == "f":
                 leaves[name] = rows.astype(column["dtype"], copy=False)
-        given = {
-            "extras": {name: leaves.pop(field) for field, name in served.items()},
-            **nest(leaves, tuples),
-        }
+        extra_rows = {name: leaves.pop(field) for field, name in served.items()}
+        given = {"extras": extra_rows, **nest(leaves, tuples)}
         # An unfinished episode must not run on into whatever its stream gets next.
         given["timeouts"] = (given["timeouts"][:, 0] > 0) | (ends[part] & (given["terminals"][:, 0] == 0))
         yield given | {"streams": streams[part]}

@@ -1,7 +1,7 @@
-"""Putting the recipe of a view together with that of a view of it.
+"""Combines the recipe of a view with the recipe of a view that is derived from it.
 
-One recipe applies its keys in a fixed order. Keys that must come after some which that order puts later go
-into a new recipe, which names the first as its `parent`.
+One recipe applies its keys in a fixed order. If that order would apply a child's key before a key of its
+parent that affects it, the child becomes a new recipe, which names the first as its `parent`.
 """
 
 import math
@@ -19,7 +19,7 @@ _CHAINS = (
     ("action_normalize", "action_clip"),
 )
 _ORDER = _EPISODE_KEYS + tuple(key for chain in _CHAINS for key in chain)
-# For each key, those that one recipe would not apply before it.
+# For each key, the related keys that a single recipe would not apply before it, including the key itself.
 _NOT_BEFORE = {key: chain[place:] for chain in _CHAINS for place, key in enumerate(chain)} | {
     key: _ORDER[place:] for place, key in enumerate(_EPISODE_KEYS)
 }
@@ -30,7 +30,8 @@ def combined(parent: Mapping[str, Any], child: Mapping[str, Any]) -> Recipe:
     if "parent" in child:
         parent = combined(parent, child["parent"])
         child = {key: value for key, value in child.items() if key != "parent"}
-    # One recipe has one `eps`, so a child's may reach its parent's keys only if they all come first anyway.
+    # A recipe has a single `eps`. A child that gives one is merged only if its parent has none, and all of
+    # the parent's keys come before the child's.
     later_keys = _ORDER[min(map(_ORDER.index, child.keys() & _ORDER), default=len(_ORDER)) :]
     if any(later in parent for key in child for later in _NOT_BEFORE.get(key, ())) or (
         "eps" in child and any(later in parent for later in (*later_keys, "eps"))
@@ -49,9 +50,8 @@ def with_reward_clip(recipe: Mapping[str, Any], low: float, high: float) -> Reci
         min(max(unbounded if bound is None else bound, low), high)
         for bound, unbounded in zip(earlier, (-math.inf, math.inf), strict=True)
     ]
-    return combined(
-        recipe, {"reward_clip": [float(bound) if math.isfinite(bound) else None for bound in bounds]}
-    )
+    clip = [float(bound) if math.isfinite(bound) else None for bound in bounds]
+    return combined(recipe, {"reward_clip": clip})
 
 
 def without_subsample(recipe: Mapping[str, Any]) -> Recipe:

@@ -32,9 +32,10 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def buffer_rows(given: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
-    """As `named_arrays`.
+    """Like `named_arrays`, for an add to a buffer.
 
-    A reward that is one number makes it one step, and one stream may stand for all rows.
+    A scalar reward means that all values describe a single step. A scalar stream or priority applies to every
+    row.
     """
     arrays, tuples = named_arrays(given)
     if "rewards" not in arrays:
@@ -57,7 +58,6 @@ def steps_frame(
     extras: Any,
 ) -> Encoder:
     given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
-    arrays, tuples = named_arrays(
-        given | {"timeouts": timeouts, "next_observations": next_observations, "extras": extras}
-    )
+    given |= {"timeouts": timeouts, "next_observations": next_observations, "extras": extras}
+    arrays, tuples = named_arrays(given)
     return Encoder({"tuples": tuples}, arrays)

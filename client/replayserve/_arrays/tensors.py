@@ -22,7 +22,7 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 
 
 def resolve(device: Any) -> torch.device:
-    """With its index, because prefetching threads do not share the caller's current device."""
+    """Resolve a device to one with an index, since prefetching threads have another current device."""
     try:
         resolved = torch.device(device)
     except (RuntimeError, TypeError) as error:
@@ -35,7 +35,7 @@ def resolve(device: Any) -> torch.device:
 
 
 class Transfer:
-    """One frame's way to a device: read into pinned memory, and copied once, beside the trainer's kernels."""
+    """Moves one frame to a device, in a single copy from pinned memory that overlaps the trainer's work."""
 
     def __init__(self, device: torch.device):
         self._device = device
@@ -47,20 +47,17 @@ class Transfer:
         return self._staged.numpy()
 
     def tensors(self, received: frame.Frame) -> dict[str, torch.Tensor]:
-        """`received` lies in the memory from `allocate`.
+        """Copy `received`, which must lie in the memory from `allocate`, and return its arrays as tensors.
 
         Stacks of shared frames are put together on the device.
         """
         with _queued_on(self._stream):
             whole = self._staged.to(self._device, non_blocking=self._stream is not None)
             self._made.append(whole)
-            offsets = received.offsets
-            tensors = {
-                name: whole[offsets[name] :][: array.nbytes]
-                .view(getattr(torch, array.dtype.name))
-                .view(array.shape)
-                for name, array in received.arrays.items()
-            }
+            tensors = {}
+            for name, array in received.arrays.items():
+                part = whole[received.offsets[name] :][: array.nbytes]
+                tensors[name] = part.view(getattr(torch, array.dtype.name)).view(array.shape)
             for name, stack in received.meta.get("stacks", {}).items():
                 tensors[name] = _stack(tensors[stack["frames"]], tensors[name], stack["channels_last"])
                 self._made.append(tensors[name])
@@ -69,7 +66,7 @@ class Transfer:
         return {name: tensor for name, tensor in tensors.items() if not name.startswith("#frames/")}
 
     def hand_over(self) -> None:
-        """In the trainer's thread: keep this memory from being reused while the trainer's kernels need it."""
+        """Keep the memory from being reused while the trainer's kernels need it. Call it in their thread."""
         for tensor in self._made if self._stream else ():
             tensor.record_stream(torch.cuda.current_stream(self._device))
 
@@ -98,14 +95,12 @@ def _stack(frames: torch.Tensor, numbers: torch.Tensor, channels_last: bool) -> 
 
 
 def move(values: Mapping[str, Any], device: Any) -> dict[str, torch.Tensor]:
-    """Arrays go in one transfer."""
+    """Move the values to `device`. If all are NumPy arrays, they go in one transfer."""
     device = resolve(device)
     if device.type == "cpu" or not all(isinstance(value, np.ndarray) for value in values.values()):
         return {name: torch.as_tensor(value).to(device) for name, value in values.items()}
-    transfer, layout = (
-        Transfer(device),
-        frame.Layout({}, [(name, a.dtype, a.shape) for name, a in values.items()]),
-    )
+    transfer = Transfer(device)
+    layout = frame.Layout({}, [(name, array.dtype, array.shape) for name, array in values.items()])
     block = transfer.allocate(layout.nbytes)
     layout.start(block)
     staged = frame.decode(block)

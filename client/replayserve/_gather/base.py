@@ -19,7 +19,7 @@ class Gather:
 
     column: str
     rows: Array  # int64, flat; -1 gives zeros, whatever the scaling
-    dtype: np.dtype[Any]  # of the result
+    dtype: np.dtype[Any]  # the dtype of the result
     # float64[4, width] of shift, scale, low, high: clip((x + shift) * scale, low, high), in float64.
     scaling: Array | None = None
     # Join each run of this many channel-last images on the channel axis.
@@ -45,7 +45,7 @@ class LocalBackend(Backend, Protocol):
     """A back end in this process, which can also take new rows."""
 
     def extend(self, columns: Mapping[str, Array]) -> None:
-        """Follow an append: `columns` are the old rows and more."""
+        """Take in appended rows. `columns` hold the old rows followed by the new ones."""
 
     def reserve(self, columns: Iterable[str], rows: int) -> None:
         """Make sure that these columns of a replay buffer have this many rows, or raise `DeviceFull`."""

@@ -53,7 +53,7 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _cache_folder(function: Callable[..., Any]) -> str:
-    """numba notices a change only to a kernel's own file, so the files that it inlines name the folder."""
+    """Name a cache folder after the files that a kernel inlines, since numba watches only its own file."""
     helpers = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
     inlined = {__file__, *map(inspect.getfile, helpers)} - {inspect.getfile(function)}
     content = b"".join(Path(file).read_bytes() for file in sorted(inlined))

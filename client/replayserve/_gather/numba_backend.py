@@ -27,13 +27,12 @@ class NumbaBackend:
         }
 
     def reserve(self, columns: Iterable[str], rows: int) -> None:
-        """It was given every row that it may need."""
+        """Do nothing, since this back end was made with every row that it may need."""
 
     def write(self, column: str, rows: Array, values: Array) -> None:
         _, raw, row_bytes = self._columns[column]
-        numba_kernels.scatter_rows(
-            np.ascontiguousarray(values).reshape(-1).view(np.uint8), row_bytes, rows, raw
-        )
+        value_bytes = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        numba_kernels.scatter_rows(value_bytes, row_bytes, rows, raw)
 
     def describe(self) -> dict[str, Any]:
         return {"device": self.device}

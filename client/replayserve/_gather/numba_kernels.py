@@ -26,7 +26,7 @@ def _prefetch_ahead(source: Array, width: int, rows: Array, i: int) -> None:
 
 @kernel((reads(uint8), int64, reads(int64), writes(uint8), int64))
 def copy_rows(source: Array, row_bytes: int, rows: Array, out: Array, offset: int) -> None:
-    first = 0  # of a run of consecutive rows, as windows have, which is one copy
+    first = 0  # where the current run of consecutive rows began; a run, such as a window, is one copy
     for i in range(len(rows)):
         _prefetch_ahead(source, row_bytes, rows, i)
         row = rows[uint64(i)]

@@ -86,7 +86,7 @@ class TorchBackend:
         return len(gather.rows) * self._columns[gather.column].width * gather.dtype.itemsize
 
     def _upload(self, gathers: Sequence[Gather]) -> dict[int, torch.Tensor]:
-        """Each distinct row array and scaling on the device, as flat int64, by the id of the original."""
+        """Upload each distinct row array and scaling as flat int64, keyed by the `id` of the original."""
         parts = {id(part): part for g in gathers for part in (g.rows, g.scaling) if part is not None}
         sizes = [part.size for part in parts.values()]
         staged = torch.empty(sum(sizes), dtype=torch.int64, pin_memory=self._pinned)
@@ -94,11 +94,8 @@ class TorchBackend:
         return dict(zip(parts, staged.to(self.device, non_blocking=True).split(sizes), strict=True))
 
     def _fill(self, gather: Gather, uploaded: dict[int, torch.Tensor], out: torch.Tensor) -> None:
-        column, words, rows = (
-            self._columns[gather.column],
-            self._words[gather.column],
-            uploaded[id(gather.rows)],
-        )
+        column, words = self._columns[gather.column], self._words[gather.column]
+        rows = uploaded[id(gather.rows)]
         missing = (rows < 0)[:, None] if gather.rows.min() < 0 else None
         values = words.index_select(0, rows if missing is None else rows.clamp(min=0))
         if gather.scaling is not None or gather.dtype != column.dtype:

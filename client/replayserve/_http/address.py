@@ -1,4 +1,4 @@
-"""Where a server is and how to be trusted by it: URLs, tokens and CA files, checked before any request."""
+"""Checks a server's URL, the token and the CA file before any request is made."""
 
 import os
 import re
@@ -76,7 +76,10 @@ def server_address(url: str) -> Address:
 
 
 def authorization(token: str | None) -> str | None:
-    """The header's value. Headers are written as Latin-1, so this has a character per byte of UTF-8."""
+    """Return the value of the Authorization header, if there is a token.
+
+    Headers are written as Latin-1, so the value has one character for each byte of the token's UTF-8.
+    """
     if not token:
         return None
     if not isinstance(token, str):

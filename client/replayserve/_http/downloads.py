@@ -17,14 +17,14 @@ from .uploads import CHUNK_BYTES, progress_bar
 def download(
     transport: Transport, route: str, query: Mapping[str, Any], path: Path, progress: bool | None
 ) -> Path:
-    """`path` appears only when it is whole. A bundle is unpacked there, unless `path` is a .zip."""
+    """Download to `path`, which appears only when whole. A bundle is unpacked unless `path` is a .zip."""
     with _writing(path):
         holder = tempfile.TemporaryDirectory(dir=path.parent, prefix=".download-")
     with holder:
         received = Path(holder.name, "received")
 
         def save(response: Response) -> bool:
-            with _writing(path):  # or it would pass for a network error, and be retried
+            with _writing(path):  # a plain OSError would be retried as a network error
                 file = received.open("wb", buffering=0)
             with file, progress_bar(f"Downloading {path.name}", response.length, progress) as bar:
                 while chunk := response.read(CHUNK_BYTES):
@@ -47,20 +47,19 @@ def download(
 
 
 def _unbundle(bundle: Path, path: Path) -> None:
-    """A bundle has a folder, or a file and the zip of its images, which is found by sharing its stem."""
+    """Unpack a bundle. It holds a folder, or a file and a zip of its images, which gets the file's stem."""
     folder = bundle.with_name("unpacked")
     try:
         shutil.unpack_archive(bundle, folder, "zip")
     except (shutil.ReadError, zipfile.BadZipFile) as error:
         raise BadFile(f"the download of {path} is damaged: {error}") from error
     for member in sorted(folder.iterdir(), key=lambda member: member.suffix != ".zip"):
-        put_in_place(
-            member, path.with_suffix(".zip") if member.is_file() and member.suffix == ".zip" else path
-        )
+        is_images = member.is_file() and member.suffix == ".zip"
+        put_in_place(member, path.with_suffix(".zip") if is_images else path)
 
 
 def put_in_place(export: Path, path: Path) -> None:
-    """Move `export` out of a temporary folder. Of folders with files, only a Minari dataset is replaced."""
+    """Move `export` to `path`. A folder there that has files is replaced only if it is a Minari dataset."""
     if export.is_dir() and (path / "data" / "metadata.json").is_file():
         (path / "data").replace(export.with_name(".replaced"))
         (export / "data").replace(path / "data")

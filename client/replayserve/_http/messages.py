@@ -1,4 +1,4 @@
-"""What the retry loop and the two kinds of connection agree on.
+"""The interface between the retry loop and the two kinds of connection.
 
 A connection reports every failure as an `OSError`, and silence as a `TimeoutError`.
 """
@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from .address import Origin
 
-# A body of this size is offered before it is sent, so that a refusal need not wait for it.
+# A body this large is announced with `Expect: 100-continue`, so that the server can refuse it unsent.
 LARGE_BODY_BYTES = 1 << 20
 
 
@@ -45,27 +45,30 @@ class Response(Protocol):
     status: int
     reason: str
     fields: Mapping[str, str]  # by lower-case name
-    length: int | None  # of the whole body, if the head gives it
-    ends_at_close: bool  # then a body that was cut off looks whole
+    length: int | None  # the size of the whole body, if the head gives it
+    ends_at_close: bool  # if so, a body that was cut off cannot be told from a whole one
 
     def read(self, most: int) -> bytes:
         """The next part of the body, which is empty only at its end."""
 
     def read_into(self, body: memoryview) -> None:
-        """Read all of the body into `length` bytes."""
+        """Read the whole body into `body`, which must have exactly `length` bytes."""
 
 
 class Connection(Protocol):
     """Carries one request at a time."""
 
     def exchange(self, request: Request, silence: float, head_silence: float) -> Response:
-        """The peer may be silent for `head_silence` seconds before the reply, and otherwise `silence`."""
+        """Send the request and read the reply's head.
+
+        The peer may be silent for `head_silence` seconds before that head, and otherwise for `silence`.
+        """
 
     def finish(self) -> bool:
-        """End the exchange, and give whether another may follow."""
+        """End the exchange, and return whether the connection can be reused."""
 
     def interrupt(self) -> None:
         """Wake the thread that is using this connection."""
 
     def close(self, *, abort: bool = False) -> None:
-        """With `abort`, what is still unsent is dropped."""
+        """Close the connection. With `abort`, data that is still unsent is dropped."""

@@ -15,7 +15,7 @@ _CONNECT_SECONDS = 5.0
 
 
 class Interrupter(ProcessBound):
-    """Ends, from another thread, the requests that were made with it."""
+    """Lets another thread cut short the requests that were made with this interrupter."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class Interrupter(ProcessBound):
 
 
 class Pool:
-    """Needs no lock, since each of its operations on a deque is atomic."""
+    """Keeps idle connections for reuse. It needs no lock, since each operation on a deque is atomic."""
 
     def __init__(self, timeout: float):
         self._timeout = timeout
@@ -55,7 +55,7 @@ class Pool:
             connection.close()
 
     def close_idle(self) -> None:
-        """Dropping them is not enough, since the traceback of a refusal refers to its connection."""
+        """Close the idle connections. Dropping them is not enough, as an error's traceback may hold one."""
         for idle in self._idle.copy().values():
             with suppress(IndexError):
                 while True:

@@ -12,7 +12,7 @@ MOST_REDIRECTS = 5
 
 
 def redirected(request: Request, status: int, location: str) -> Request:
-    """The same request, to `location`. Once it has left its origin it has no token, wherever it goes next."""
+    """Return the same request for `location`. Once it leaves its origin, it loses its token for good."""
     try:
         # Headers are read as Latin-1, and some proxies send UTF-8 in them.
         location = location.encode("latin-1").decode(errors="replace")

@@ -1,4 +1,4 @@
-"""A reply's body as memory or as an error, whichever kind of connection it came by."""
+"""Reads a reply's body into memory, or turns it into an error, for either kind of connection."""
 
 import json
 import re
@@ -18,13 +18,13 @@ Allocate = Callable[[int], frame.Array]
 _PART_BYTES = 1 << 20
 _MAX_BODY_BYTES = 5 << 30  # a frame holds at most 4 GiB
 _MAX_REFUSAL_BYTES = 1 << 20
-_FIRST_BYTES = (b"", b"{", b"\x84")  # of JSON and of a frame
+_FIRST_BYTES = (b"", b"{", b"\x84")  # how JSON or a frame can begin
 
 
 @dataclass(slots=True)
 class Reply:
     body: Any
-    wire_bytes: int
+    wire_bytes: int  # this and `seconds` are 0 unless `read_body` has measured them
     seconds: float  # from the head's arrival to the body's
     content: Any = None  # what the request's `parse` made of the body
 
@@ -46,7 +46,7 @@ def check_success(url: str, response: Response, *, decodes: bool) -> None:
 
 
 def read_body(response: Response, allocate: Allocate) -> Reply:
-    """The body is in the memory that `allocate` gave last, which has exactly its size."""
+    """Read and decompress the body, into the exactly sized memory of the last call of `allocate`."""
     started, size = time.perf_counter(), response.length
     if size is not None and size > _MAX_BODY_BYTES:
         raise BrokenReply(f"its reply claims to have {size:,} bytes")
@@ -69,7 +69,7 @@ def read_body(response: Response, allocate: Allocate) -> Reply:
 
 
 def parse_body(url: str, response: Response, body: frame.Array, parse: Callable[[Any], Any]) -> Any:
-    """`parse` raises a ValueError for what is not the server's."""
+    """Parse the body. `parse` must raise ValueError for content that a replayserve server never sends."""
     try:
         return parse(body)
     except ValueError as error:
@@ -105,7 +105,7 @@ def read_refusal(response: Response) -> errors.Error:
 
 
 def retry_after(response: Response) -> float | None:
-    """In seconds from now. A date is compared with the reply's own, since the clocks may differ."""
+    """Return Retry-After in seconds. A date is compared with the reply's Date, since clocks may differ."""
     value = response.fields.get("retry-after", "")
     if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
         return float(value)
@@ -146,11 +146,11 @@ def _decompressed(compressed: bytes, allocate: Allocate) -> frame.Array:
                 return body
         parts = []
         while compressed:
-            stream = decompressor.decompressobj()
-            parts.append(stream.decompress(compressed))
-            if not stream.eof:
+            decoder = decompressor.decompressobj()
+            parts.append(decoder.decompress(compressed))
+            if not decoder.eof:
                 raise BrokenReply("the compressed reply was cut off")
-            compressed = stream.unused_data
+            compressed = decoder.unused_data
     except zstandard.ZstdError as error:
         raise BrokenReply(f"its reply is not valid zstd: {error}") from error
     return _joined(parts, allocate)

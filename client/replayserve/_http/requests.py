@@ -57,8 +57,5 @@ def make_request(
 
 
 def _query_text(query: Mapping[str, Any]) -> str:
-    given = {key: value for key, value in query.items() if value is not None}
-    return urlencode(
-        {key: value if isinstance(value, str) else to_json(value) for key, value in given.items()},
-        errors="replace",
-    )
+    texts = {name: v if isinstance(v, str) else to_json(v) for name, v in query.items() if v is not None}
+    return urlencode(texts, errors="replace")

@@ -19,8 +19,8 @@ _jitter = random.SystemRandom()  # not the global generator, which belongs to th
 class Wait(NamedTuple):
     """Seconds for which a buffer may hold a call back."""
 
-    asked: float  # of the server, in this request
-    left: float  # of the caller's whole wait, for which a server that is busy with the buffer may be silent
+    asked: float  # how long this one request asks the server to wait
+    left: float  # what remains of the caller's whole wait; a busy server may be silent for that long
 
 
 class Retries:

@@ -37,11 +37,10 @@ class SocketResponse:
                 raise BrokenReply(f"its reply has the Content-Length {length!r:.40}")
             self.length = int(length)
         self.ends_at_close = self.length is None and not self._is_chunked
-        self.will_close = (
-            self.ends_at_close or first[7] == "0" or "close" in fields.get("connection", "").lower()
-        )
+        wants_close = first[7] == "0" or "close" in fields.get("connection", "").lower()  # "0" is HTTP/1.0
+        self.will_close = self.ends_at_close or wants_close
         self.is_read = self.length == 0
-        self._left = self.length or 0  # of the body, or of the present chunk
+        self._left = self.length or 0  # unread bytes of the body, or of the current chunk
 
     def read(self, most: int) -> bytes:
         if self.ends_at_close:
@@ -124,7 +123,7 @@ class SocketConnection:
         self._wire.close(abort=abort)
 
     def _send(self, request: Request, silence: float) -> bool:
-        """Gives whether all of it was sent."""
+        """Send the request, and return whether all of it was sent before the peer replied."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in request.headers.items()])
         head = f"{request.method} {request.target} HTTP/1.1\r\n{lines}\r\n".encode("latin-1")
         body = request.body

@@ -128,7 +128,11 @@ class Transport:
         return self.request_json(method, path, content, **options)
 
     def delete(self, path: str, *, extra_seconds: float = 0.0) -> None:
-        """A retry gets 404 both if a lost try did the work and if the name never existed, so look first."""
+        """Delete what `path` names, after looking whether it exists.
+
+        Without that look, a 404 on a retry could mean either that a lost try did the work or that the name
+        never existed.
+        """
         try:
             self.request_json("GET", path)
             exists = True
@@ -158,7 +162,7 @@ class Transport:
         read: Callable[[Response], Any] | None = None,
         parse: Callable[[Any], Any] | None = None,
     ) -> Reply:
-        """Every request is safe to repeat.
+        """Send a request, with retries. Every request must therefore be safe to repeat.
 
         A `frequent` one goes over a plain socket, and any other through urllib3. `extra_seconds` is how long
         the server may work beyond the time-out before it replies, and `wait` how long a buffer may hold the
@@ -182,7 +186,7 @@ class Transport:
                 try:
                     raise outcome.error
                 finally:
-                    del outcome  # or the error and this frame would keep each other alive
+                    del outcome  # break the reference cycle between the error and this frame
             except ssl.SSLCertVerificationError as error:
                 raise errors.Unreachable(
                     f"{self.url} is not trusted: {error}; give verify= its CA file"
@@ -226,9 +230,8 @@ class Transport:
 
     def _exchange(self, request: Request, call: _Call, silence: float) -> Reply | _Refusal:
         origin, pool, interrupter = request.origin, self._pool, call.interrupter
-        connection = pool.take(
-            origin, call.frequent, self._tls if origin.scheme == "https" else None, silence
-        )
+        tls = self._tls if origin.scheme == "https" else None
+        connection = pool.take(origin, call.frequent, tls, silence)
         interrupter.connections.add(connection)
         outcome: Reply | _Refusal | None = None
         try:
@@ -263,8 +266,7 @@ class Transport:
             )
         replies.check_success(self.url, response, decodes=call.read is None)
         if call.read:
-            started = time.perf_counter()
-            return Reply(call.read(response), response.length or 0, time.perf_counter() - started)
+            return Reply(call.read(response), 0, 0)
         reply = replies.read_body(response, call.allocate)
         if call.parse:
             reply.content = replies.parse_body(self.url, response, reply.body, call.parse)

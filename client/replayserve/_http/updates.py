@@ -47,10 +47,10 @@ class Updates:
         self._failure: Error | None = None
 
     def put(self, update: Update) -> None:
-        """Returns at once, unless too much is waiting."""
+        """Queue an update. This returns at once, unless so much is queued that it must be sent first."""
         self._raise_failure()
         if self._transport.closed or not (self._sender or threading.main_thread().is_alive()):
-            self.send(update)  # nothing would wait for a thread any more
+            self.send(update)  # the client or the process is ending, so a thread might never send it
             return
         if self._waiting_ids + len(update["ids"]) > _MOST_WAITING_IDS:
             self.flush()
@@ -65,12 +65,12 @@ class Updates:
                 self._sender = sender
 
     def send(self, update: Update) -> Updated:
-        """After those that are waiting."""
+        """Send an update now, after any that are waiting."""
         self.flush()
         return self._send(update)
 
     def draw(self, kind: str, options: str, **request: Any) -> Reply:
-        """Ask for batches, with the waiting updates aboard. `options` is JSON."""
+        """Ask for batches, and send the waiting updates in the same request. `options` is JSON."""
         path = f"{self._route}/{kind}"
         with self._travelling:
             self._raise_failure()
@@ -85,7 +85,7 @@ class Updates:
                 except BaseException as error:
                     # It may have been applied, and applying it twice does no harm.
                     self._put_back(update)
-                    if isinstance(error, Timeout):  # or it would ride on every further slice of the wait
+                    if isinstance(error, Timeout):  # do not resend it with every slice of a long wait
                         self._send_waiting()
                     raise
                 finally:
@@ -115,7 +115,10 @@ class Updates:
                 sender.join(4 * _RIDE_SECONDS)  # it goes on only if another thread keeps updating
 
     def _send_overdue(self) -> None:
-        """It sleeps and looks, since waking it for each update would cost the trainer a switch of threads."""
+        """Send the updates that no draw took in time.
+
+        This polls, since waking it for each update would cost the trainer a thread switch.
+        """
         while True:
             with self._lock:
                 early = self._due - time.monotonic()
@@ -144,7 +147,7 @@ class Updates:
                 raise failure
 
     def _take(self) -> Update | None:
-        """Only while `_travelling` is held."""
+        """Take all waiting updates as one. The caller must hold `_travelling`."""
         if not self._waiting:
             return None
         with self._lock:
@@ -160,7 +163,7 @@ class Updates:
             self._waiting_ids += len(update["ids"])
 
     def _send_waiting(self) -> None:
-        """Only while `_travelling` is held."""
+        """The caller must hold `_travelling`."""
         if update := self._take():
             try:
                 self._send(update)

@@ -18,7 +18,7 @@ _IMAGE_NAME = re.compile(rb"[^,;\t|\"\r\n]+\.(?:png|jpe?g|bmp|gif|tiff?|webp)", 
 
 
 def progress_bar(label: str, total: int | None, progress: bool | None) -> tqdm:
-    """By default it shows on a terminal only."""
+    """Make a progress bar. If `progress` is None, it shows only on a terminal."""
     return tqdm(
         desc=label,
         total=total,
@@ -38,7 +38,7 @@ class FileChunks:
         with progress_bar(f"Uploading {self._label}", self.nbytes, self._progress) as bar:
             for start in range(0, self.nbytes, CHUNK_BYTES):
                 size = min(CHUNK_BYTES, self.nbytes - start)
-                with _reading(self._label):  # or it would pass for a network error, and be retried
+                with _reading(self._label):  # a plain OSError would be retried as a network error
                     self._file.seek(start)
                     chunk = self._file.read(size)
                 if len(chunk) != size:
@@ -57,7 +57,7 @@ def _reading(label: object) -> Iterator[None]:
 
 @contextmanager
 def upload_body(path: Path, progress: bool | None) -> Iterator[FileChunks]:
-    """A file as it is. A folder, or a CSV file with its images, as a zip."""
+    """Yield the body that uploads `path`. A folder, or a CSV file with its images, is zipped first."""
     with ExitStack() as stack:
         with _reading(path):
             members = [path.resolve()] if path.is_dir() else [path, *_images_of(path)]
@@ -80,7 +80,7 @@ def _zip(members: list[Path], file: BinaryIO) -> None:
 
 
 def _images_of(path: Path) -> list[Path]:
-    """What holds the images that a CSV file lists, looked for as the server does for a named file."""
+    """Find the files or folders with the images that a CSV file lists, by the same rules as the server."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return []
     with path.open("rb") as file:
@@ -92,10 +92,8 @@ def _images_of(path: Path) -> list[Path]:
         if (folder / image).is_file():
             file.seek(0)
             names = {Path(os.fsdecode(name.strip())) for line in file for name in _IMAGE_NAME.findall(line)}
-            inside = (
-                folder / name for name in sorted(names) if not name.is_absolute() and ".." not in name.parts
-            )
-            return [place for place in inside if place.is_file()]
+            inside = (name for name in sorted(names) if not name.is_absolute() and ".." not in name.parts)
+            return [folder / name for name in inside if (folder / name).is_file()]
     return [place for place in sorted(folder.iterdir()) if _holds(place, image.name)]
 
 

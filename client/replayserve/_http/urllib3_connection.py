@@ -34,7 +34,7 @@ def _as_os_errors() -> Iterator[None]:
 
 
 class _FinalReply(io.RawIOBase):
-    """Stands in for the socket, and gives what was received from the final head on before reading more."""
+    """Stands in for the socket. It first replays what was already received of the final reply."""
 
     def __init__(self, received: bytes, connected: socket.socket):
         self._received = io.BytesIO(received)

@@ -1,4 +1,4 @@
-"""A long wait for a buffer, as a series of short requests.
+"""Splits a long wait for a buffer into short requests, called slices.
 
 While the server waits, a stalled connection looks just like a healthy one. Each slice ends with the server's
 `Timeout`, which shows that the connection is alive.
@@ -37,7 +37,7 @@ def wait_in_slices(
         except Timeout as error:
             if (left := deadline - time.monotonic()) <= 0:
                 raise
-            # A slice also waits for a buffer that has nothing to give, which only a given `timeout` asks for.
+            # The buffer has nothing to draw. Only a caller that gave a `timeout` wants to wait for that.
             if timeout is None and not error.setting:
                 break
         seconds = max(min(2 * seconds, _LONGEST_SLICE, client_timeout / 8), _FIRST_SLICE)

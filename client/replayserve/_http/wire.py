@@ -44,8 +44,10 @@ def socket_options(timeout: float) -> list[tuple[int, int, int]]:
 
 class Wire:
     def __init__(self, connected: socket.socket, *, kernel_timeouts: bool = False):
-        """With Python's own time-outs a large reply takes dozens of reads, and after each the thread waits
-        up to 5 ms for a busy trainer to give up the GIL. With the kernel's, it takes one.
+        """With `kernel_timeouts`, the kernel enforces the limit on silence instead of Python.
+
+        Under Python's time-outs a large reply takes dozens of reads, and after each the thread waits up to 5
+        ms for a busy trainer to give up the GIL. Under the kernel's, it takes one read.
         """
         self._socket = connected
         self.pending = b""  # received, and not yet consumed
@@ -77,7 +79,7 @@ class Wire:
             raise TimeoutError from None
 
     def send_body(self, request: Request, silence: float) -> bool:
-        """Gives whether all of it was sent. If not, the peer has begun its final reply."""
+        """Send the body. Returns False if that stopped early, because the peer began its final reply."""
         if "Expect" in request.headers and self._is_answered(min(_CONTINUE_SECONDS, silence)):
             return False
         for number, chunk in enumerate([request.body] if isinstance(request.body, bytes) else request.body):
@@ -93,7 +95,7 @@ class Wire:
         return True
 
     def has_refused(self) -> bool:
-        """After a send has failed: whether that is because the peer replied and stopped reading."""
+        """Whether a failed send was caused by the peer replying and no longer reading."""
         try:
             return self._is_answered(0)
         except OSError:
@@ -107,7 +109,7 @@ class Wire:
         return size
 
     def receive(self, most: int) -> bytes:
-        """Gives nothing once the peer has closed."""
+        """Receive up to `most` bytes. The result is empty once the peer has closed."""
         if self.pending:
             part, self.pending = self.pending[:most], self.pending[most:]
             return part
@@ -138,7 +140,7 @@ class Wire:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def close(self, *, abort: bool = False) -> None:
-        if abort:  # or the kernel would go on sending a request that could arrive after its successors
+        if abort:  # drop unsent data, so that this request cannot arrive after later ones
             with suppress(OSError):
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._socket.close()

@@ -22,6 +22,13 @@ _REQUESTS_AHEAD = 4
 _GROWTH = 4
 
 
+def check_not_negative(**options: float | None) -> None:
+    """Raise `InvalidRequest` unless each option is None, or finite and at least 0."""
+    for name, value in options.items():
+        if value is not None and not 0 <= value < math.inf:
+            raise InvalidRequest(f"{name} is {value}; it must be 0 or more")
+
+
 class BatchIterator(Generic[Batch]):
     """The batches of one series, from `batches()` or `window_batches()`.
 
@@ -42,18 +49,17 @@ class BatchIterator(Generic[Batch]):
             raise InvalidRequest(
                 "epochs needs order='shuffled' or order='sequential'; uniform draws have no epochs"
             )
-        for name, value in (("step", step), ("epochs", epochs), ("prefetch", prefetch)):
-            if value is not None and not 0 <= value < math.inf:
-                raise InvalidRequest(f"{name} is {value}; it must be 0 or more")
+        check_not_negative(step=step, epochs=epochs, prefetch=prefetch)
         self._source, self._epochs, self._prefetch = source, epochs, prefetch
         self._seed = secrets.randbelow(2**53) if seed is None else seed
         self._step = self._requested = step
         self._closed = False
         self._end = math.inf  # with `epochs`, the first reply tells
-        # Batches per request: the next one's, what it grows to, and what `prefetch` and the server's
-        # limits allow.
+        # These count batches per request. `_size` is for the next request and grows to `_fitting`, which
+        # is at most `_largest`, the limit that `prefetch` and the server set.
         self._size = self._fitting = 1
-        # Half of `prefetch` lets requests overlap, but a few batches cost less than a request does.
+        # Asking for half of `prefetch` lets requests overlap. A small `prefetch` is asked for nearly whole,
+        # since a request costs more than a few batches do.
         self._largest = max(prefetch // 2, min(prefetch - 1, 8), 1) if prefetch else math.inf
         self._ready: deque[Batch] = deque()
         self._pending: deque[tuple[Future[Fetched], int]] = deque()
@@ -151,7 +157,7 @@ class BatchIterator(Generic[Batch]):
             self._ask_ahead()
 
     def _ask_ahead(self, *, needed: bool = False) -> None:
-        """With `needed`, the next batch is asked for if it has not been, and no more."""
+        """Submit requests ahead of need. With `needed`, only make sure that the next batch is requested."""
         if self._threads is not None and self._threads.is_inherited:
             self._stop_threads()
         if self._threads is None:

@@ -24,9 +24,8 @@ def state_of(source: BatchSource, seed: int, step: int, epochs: float | None) ->
         state["pin"] = pin
     saved = json.loads(to_json(state))
     options = saved["options"].items()
-    return saved | {
-        "options": {name: value for name, value in options if value not in (None, _DEFAULTS.get(name))}
-    }
+    saved["options"] = {name: value for name, value in options if value not in (None, _DEFAULTS.get(name))}
+    return saved
 
 
 def check_state(state: Mapping[str, Any], own: dict[str, Any]) -> None:
@@ -43,9 +42,9 @@ def check_state(state: Mapping[str, Any], own: dict[str, Any]) -> None:
     if state.get("pin", pin) != pin:
         raise FingerprintMismatch("the state is from data with the same steps, but with other named splits")
     saved, options = json.loads(to_json(state["options"])), own["options"]
-    if differing := sorted(
-        name for name in saved.keys() | options.keys() if saved.get(name) != options.get(name)
-    ):
+    if differing := [
+        name for name in sorted({*saved.keys(), *options}) if saved.get(name) != options.get(name)
+    ]:
         causes = [
             f"{name} was {saved.get(name, 'the default')!r:.200} and is "
             f"{options.get(name, 'the default')!r:.200}"

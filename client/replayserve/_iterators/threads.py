@@ -12,7 +12,7 @@ from .._sources.base import BatchSource, Fetched
 
 
 class FetchThreads(ProcessBound):
-    """Daemon threads, because an executor's would hold up an exit while they retry."""
+    """Fetches in daemon threads, because an executor's threads would delay an exit while they retry."""
 
     def __init__(self, source: BatchSource, count: int):
         super().__init__()
@@ -48,4 +48,4 @@ class FetchThreads(ProcessBound):
                 future.set_result(self._source.fetch(position, self._interrupter))
             except BaseException as error:
                 future.set_exception(error)
-            del job, future  # or the reply's memory would stay taken until the next job
+            del job, future  # free the reply's memory now, and not when the next job comes

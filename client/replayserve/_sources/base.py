@@ -38,7 +38,7 @@ class BatchSource(Protocol):
     def fetch(
         self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
     ) -> Fetched:
-        """`position` has further options, such as `seed`, `step` and `n_batches`.
+        """Fetch the batches at `position`, which has options such as `seed`, `step` and `n_batches`.
 
         With `joined`, several batches come as one.
         """

@@ -51,18 +51,13 @@ class ReplySource:
             self._device = tensors.resolve(device)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Under the keys that release 0.1.0 used, so that one `__setstate__` loads the pickles of both.
-        return {
-            "source": self._endpoint.handle,
-            "action": self.kind,
-            "options": self.options,
-            "_device": self._device,
-        }
+        # These are the keys that release 0.1.0 used, so that one `__setstate__` loads the pickles of both.
+        handle = self._endpoint.handle
+        return {"source": handle, "action": self.kind, "options": self.options, "_device": self._device}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = vars(
-            state["source"].batch_source(state["action"], state["options"], state["_device"])
-        )
+        source = state["source"].batch_source(state["action"], state["options"], state["_device"])
+        self.__dict__ = vars(source)
 
     def fetch(
         self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
@@ -93,8 +88,8 @@ class ReplySource:
         fields: dict[str, Any] = transfer.tensors(received) if transfer else _with_stacks(received)
         columns: list[Iterable[Any]]
         if transfer:
-            # `.data` gives each its own version counter, so that changing one in place leaves
-            # autograd's others valid.
+            # `.data` gives each tensor its own version counter, so that changing one in place does not make
+            # autograd reject the others.
             columns = [[part.data for part in tensor.chunk(count)] for tensor in fields.values()]
         elif count == 1:
             columns = [(array,) for array in fields.values()]

@@ -20,12 +20,12 @@ def frozen(source: Source) -> Source:
 
 
 def global_seed() -> int:
-    """From NumPy's global generator, which is what trainers seed to make their own buffers repeat."""
+    """Draw a seed from NumPy's global generator, which trainers seed to make their sampling repeatable."""
     return int(np.random.randint(2**53, dtype=np.int64))
 
 
 def nth_seed(seed: int, number: int) -> int:
-    """`seed` itself for 0. Not a sum, or runs with the seeds 0 and 1 would share a series."""
+    """Derive seed `number` from `seed`. They are hashed, as a sum would let adjacent seeds share series."""
     if number == 0:
         return seed
     return int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0]) >> 11
@@ -40,7 +40,7 @@ class IteratorCache:
         self._opened = 0
 
     def next(self, batch_size: int, length: int | None = None, **options: Any) -> Any:
-        """Transitions or, with `length`, windows. `options` must follow from the shape."""
+        """Return the next transitions or, with `length`, windows. A shape must keep its `options`."""
         iterator = self._open.pop((batch_size, length), None)
         if iterator is None:
             if self._seed is None:

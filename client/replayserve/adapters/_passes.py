@@ -15,7 +15,8 @@ _TOKENS = 2**31
 
 class Passes:
     def __init__(self) -> None:
-        # Per worker: the last pass that it began; and its first pass, packed with its loader's token.
+        # Row 0 has the last pass that each worker began. Row 1 has its first pass, packed with a token that
+        # identifies the workers that were started together.
         self._table = torch.zeros(2, _MOST_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
         self._epoch_less_pass = torch.full((), -1, dtype=torch.int64, device="cpu").share_memory_()
         self._begun_in_this_worker = 0
@@ -27,7 +28,8 @@ class Passes:
         """The epoch of the pass that starts now."""
         latest, firsts = self._table.numpy()
         worker = get_worker_info()
-        # Read before `firsts` and written after it: whoever sees a sibling's new pass also sees its token.
+        # `latest` is read before `firsts` and written after it, so whoever sees a sibling's new pass also
+        # sees its token.
         number = int(latest.max()) + 1
         if worker is None:
             latest[0] = number

@@ -42,7 +42,7 @@ class DataLoader:
             )
         self._dataset, self._seed = dataset, seed
         self._state_normalize, self._reward_normalize = state_normalize, reward_normalize
-        # Of the last `get_transitions`, for (state + shift) * scale.
+        # The last `get_transitions` normalised the states as (state + shift) * scale.
         self.state_shift_scale: tuple[Array, Array] | tuple[None, None] = None, None
 
     def get_transitions(
@@ -62,7 +62,7 @@ class DataLoader:
                 subsample={"fraction": split_ratio, "shuffle": split_shuffle, "seed": seed}
             )
         transitions = _download(dataset)
-        # Not by a view: D2C takes the statistics of the transitions kept, a view those of whole episodes.
+        # A view cannot do this: it uses the statistics of whole episodes, and D2C those of kept transitions.
         if self._state_normalize:
             states = transitions["s1"]
             shift = -states.mean(axis=0, dtype=np.float64)
@@ -84,11 +84,8 @@ def _download(dataset: Dataset) -> OrderedDict[str, Array]:
         fields["cost"] = "cost"
         if "cost" not in info.columns:
             del fields["cost"]
-    total, states, actions = (
-        info.total_transitions,
-        info.columns["observations"]["shape"],
-        info.columns["actions"]["shape"],
-    )
+    total = info.total_transitions
+    states, actions = info.columns["observations"]["shape"], info.columns["actions"]["shape"]
     shapes = {"s1": states, "s2": states, "a1": actions, "a2": actions}
     arrays = OrderedDict((key, np.zeros((total, *shapes.get(key, ())), np.float32)) for key in _FIELDS)
     size = min(total, max(1, _PAGE_BYTES * total // sum(array.nbytes for array in arrays.values())))

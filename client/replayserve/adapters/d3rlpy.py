@@ -10,8 +10,7 @@ from d3rlpy import dataset as native
 from d3rlpy import preprocessing
 from d3rlpy.constants import ActionSpace
 
-from .._arrays.columns import channels_last, image_shapes
-from .._arrays.nesting import in_branch
+from .._arrays.columns import channels_last, image_shapes, is_observation
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ..frame import Array
@@ -21,7 +20,7 @@ __all__ = ["ReplayBuffer"]
 
 _AS_IS = ("actions", "next_actions", "rewards", "terminals", "intervals")
 _TRANSITION_FIELDS = ("observations", "next_observations", *_AS_IS, "episode_ids", "timesteps")
-_SINGLES = 2**32  # the number of the series of single transitions; those of batches count up from 0
+_SINGLES = 2**32  # numbers the seed for single transitions, far from those for batches, which start at 0
 
 
 class ReplayBuffer:
@@ -45,7 +44,7 @@ class ReplayBuffer:
                 f"this takes a Dataset, not {type(dataset).__name__}; for a buffer, use to_dataset() first"
             )
         self._dataset = dataset = frozen(dataset)
-        names = [name for name in dataset.info.columns if in_branch(name, "observations")]
+        names = list(filter(is_observation, dataset.info.columns))
         self._names = sorted(names, key=lambda name: _sort_key(name, dataset.info.tuples))
         if n_frames != 1 and (others := [name for name in names if name not in self._image_shapes]):
             raise InvalidRequest(f"n_frames stacks only images, and {others[0]} is not one")
@@ -133,9 +132,9 @@ class ReplayBuffer:
                 scalers.append(preprocessing.StandardObservationScaler(mean, std))
             else:
                 scalers.append(preprocessing.MinMaxObservationScaler(*_widened(low, high)))
-        return (
-            scalers[0] if self._names == ["observations"] else preprocessing.TupleObservationScaler(scalers)
-        )
+        if self._names == ["observations"]:
+            return scalers[0]
+        return preprocessing.TupleObservationScaler(scalers)
 
     def action_scaler(self) -> preprocessing.MinMaxActionScaler:
         """A scaler to -1..1, from the server's statistics. Raises `InvalidRequest` for discrete actions."""
@@ -167,8 +166,8 @@ class ReplayBuffer:
 
     def close(self) -> None:
         """End the threads that fetch ahead."""
-        for streams in (self._batches, self._singles, self._windows):
-            streams.close()
+        for iterators in (self._batches, self._singles, self._windows):
+            iterators.close()
 
     @cached_property
     def _image_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -179,7 +178,10 @@ class ReplayBuffer:
         return self._dataset.compute_stats()
 
     def _observations(self, nested: Any, leading_axes: int, dtype: Any = np.float32) -> Any:
-        """One array or a list of them, each at least a vector per step, and images channels first."""
+        """Convert observations to d3rlpy's layout: one array or a list, with images channels first.
+
+        Each step's value gets at least one axis.
+        """
         members = []
         for name in self._names:
             rows, image = _member(nested, name), self._image_shapes.get(name, ())
@@ -277,12 +279,10 @@ class _StackedMultiStepPicker:
 
 
 def _picker(n_steps: int, gamma: float, n_frames: int) -> native.TransitionPickerProtocol:
+    if n_frames == n_steps == 1:
+        return native.BasicTransitionPicker()
     if n_frames == 1:
-        return (
-            native.BasicTransitionPicker()
-            if n_steps == 1
-            else native.MultiStepTransitionPicker(n_steps, gamma)
-        )
+        return native.MultiStepTransitionPicker(n_steps, gamma)
     if n_steps == 1:
         return native.FrameStackTransitionPicker(n_frames)
     return _StackedMultiStepPicker(n_steps, gamma, n_frames)
@@ -295,13 +295,13 @@ def _member(nested: Any, name: str) -> Any:
 
 
 def _sort_key(name: str, tuples: Sequence[str]) -> list[Any]:
-    """A tuple's members by number and a dict's by name."""
+    """Order a tuple's members by number, and a dict's by name."""
     keys = name.split("/")
     return [int(key) if "/".join(keys[:depth]) in tuples else key for depth, key in enumerate(keys)]
 
 
 def _widened(low: Array, high: Array) -> tuple[Array, Array]:
-    """d3rlpy divides by the range, so a constant dimension gets one around it, and scales to 0."""
+    """Widen the range of each constant dimension, since d3rlpy divides by it. The dimension scales to 0."""
     constant = low == high
     return low - constant, high + constant
 

@@ -53,7 +53,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         Environment i writes to `streams[i]`, or to stream i. `optimize_memory_usage` changes nothing: the
         server stores each observation once anyway.
         """
-        # Past the parent, which would allocate all the steps here.
+        # Skip the parent's constructor, which would allocate all the steps here.
         buffers.BaseBuffer.__init__(self, buffer_size, observation_space, action_space, device, n_envs)
         self.buffer_size = max(buffer_size // n_envs, 1)
         self.optimize_memory_usage, self.handle_timeout_termination = False, handle_timeout_termination
@@ -62,11 +62,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._env_streams = list(range(n_envs) if streams is None else streams)
         if len(self._env_streams) != n_envs or len(set(self._env_streams)) != n_envs:
             raise InvalidRequest(f"streams is {streams}; each of {n_envs} environments needs its own")
-        self._settings: dict[str, Any] = {
-            "capacity": buffer_size,
-            "n_streams": max(self._env_streams) + 1,
-            **settings,
-        }
+        n_streams = max(self._env_streams) + 1
+        self._settings: dict[str, Any] = {"capacity": buffer_size, "n_streams": n_streams, **settings}
         self._gamma, self._seed = gamma, seed
         self._options = {"n_steps": n_steps, "gamma": gamma, "prefetch": prefetch}
 
@@ -138,7 +135,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             batches.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        # Without the handle, which would put a token from the environment into the saved file.
+        # Leave out the handle, which would put a token from the environment into the saved file.
         return {name: value for name, value in self.__dict__.items() if name not in ("buffer", "_batches")}
 
     @cached_property

@@ -13,6 +13,7 @@ from torch.utils import data
 from typing_extensions import Unpack
 
 from .._arrays.nesting import first_leaf, map_leaves
+from .._iterators.iterator import check_not_negative
 from .._sampler import Sampler
 from ..dataset import Dataset
 from ..errors import InvalidRequest
@@ -79,16 +80,15 @@ class BatchDataset(data.IterableDataset[Fields]):
             InvalidRequest: A number is out of range, or `epochs` is given for uniform draws or with
                 `n_batches`.
         """
-        self._inferred_place = _place_in_group() if rank is None and world_size is None else None
-        self.rank = _place_in_group()[0] if rank is None else rank
-        self.world_size = _place_in_group()[1] if world_size is None else world_size
+        place = _place_in_group()
+        self._inferred_place = place if rank is None and world_size is None else None
+        self.rank = place[0] if rank is None else rank
+        self.world_size = place[1] if world_size is None else world_size
         if not 0 <= self.rank < self.world_size:
             raise InvalidRequest(f"rank is {self.rank}, and must be from 0 to below {self.world_size}")
         if batch_size < 1:
             raise InvalidRequest(f"batch_size is {batch_size}; it must be 1 or more")
-        for name, value in (("epochs", epochs), ("n_batches", n_batches)):
-            if value is not None and not 0 <= value < math.inf:
-                raise InvalidRequest(f"{name} is {value}; it must be 0 or more")
+        check_not_negative(epochs=epochs, n_batches=n_batches)
         if "step" in options:
             raise InvalidRequest("a BatchDataset takes no step; resume it with set_epoch()")
         if seed is None:  # ranks must agree, and their own generators often differ
@@ -249,10 +249,7 @@ def _place_in_group() -> tuple[int, int]:
 
 
 def _count_windows(dataset: Sampler, length: int, options: Mapping[str, Any]) -> int:
-    """The server checks the options on the way, so a mistake is raised here and not inside a worker."""
+    """Ask the server for the count. It checks the options too, so a mistake is not raised in a worker."""
     asked = {name: value for name, value in options.items() if name not in ("device", "prefetch")}
-    return (
-        dataset.batch_source("windows", {**asked, "length": length})
-        .fetch({"batch_size": 1})
-        .meta["total_items"]
-    )
+    source = dataset.batch_source("windows", {**asked, "length": length})
+    return source.fetch({"batch_size": 1}).meta["total_items"]
