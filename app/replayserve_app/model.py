@@ -1,4 +1,4 @@
-"""The one data model: what readers give the store, and what the store gives writers.
+"""The one data model: what readers give the store, and what the store gives exporters.
 
 An episode of T steps has T + 1 rows in every column. Row t < T is step t. Row T, the *final row*,
 holds the final observation and whatever else the file keeps past the last step, or zeros.
@@ -6,6 +6,7 @@ holds the final observation and whatever else the file keeps past the last step,
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,29 +21,17 @@ from .stopping import check_wanted
 # Data moves in pieces of about this size, which is what bounds the memory of imports and exports.
 PIECE_BYTES = 16 << 20
 
+_FLAGS = [("truncated", "?"), ("has_final", "?"), ("has_last_action", "?")]
+
 # An episode's end within a piece. `stop` counts the piece's steps up to and including the last one.
 # `first_reward` is the placeholder of files that store rewards one row late, and otherwise 0.
-END = np.dtype(
-    [
-        ("stop", "<i8"),
-        ("first_reward", "<f8"),
-        ("truncated", "?"),
-        ("has_final", "?"),
-        ("has_last_action", "?"),
-    ]
-)
+END = np.dtype([("stop", "<i8"), ("first_reward", "<f8"), *_FLAGS])
 
 # A whole episode. `terminated` is the terminal flag of its last step.
-EPISODE = np.dtype(
-    [
-        ("length", "<i8"),
-        ("first_reward", "<f8"),
-        ("terminated", "?"),
-        ("truncated", "?"),
-        ("has_final", "?"),
-        ("has_last_action", "?"),
-    ]
-)
+EPISODE = np.dtype([("length", "<i8"), ("first_reward", "<f8"), ("terminated", "?"), *_FLAGS])
+
+# The fields of an END record that an EPISODE record has too.
+END_FIELDS = ["first_reward", "truncated", "has_final", "has_last_action"]
 
 
 def rows_per_piece(columns: Iterable[Column]) -> int:
@@ -61,7 +50,7 @@ class Header:
     format: str
     columns: dict[str, Column]
     discrete_action: bool
-    # Only if the file or an option declares it; otherwise the store derives it from the actions.
+    # This is set only if the file or an option declares it. Otherwise the store derives it from the actions.
     action_size: int | None = None
     # The branches, such as "observations", whose members 0, 1, ... form a tuple.
     tuples: list[str] = field(default_factory=list)
@@ -102,9 +91,7 @@ class Warnings:
         """Note `count` more cases. `rows` say where; only the first few are kept."""
         entry = self.entries.setdefault(code, {"code": code, "count": 0, "message": message, "rows": []})
         entry["count"] += int(count)
-        entry["rows"] += [
-            int(row) for _, row in zip(range(self.MAX_ROWS - len(entry["rows"])), rows, strict=False)
-        ]
+        entry["rows"] += map(int, islice(rows, self.MAX_ROWS - len(entry["rows"])))
 
     def as_list(self) -> list[dict[str, Any]]:
         return list(self.entries.values())
@@ -117,19 +104,19 @@ class Recording:
     header: Header
     pieces: Iterator[Piece]
     expected_steps: int  # an estimate, for progress bars
-    alignment: str = "action"  # in words: where the source keeps the reward of an action
+    alignment: str = "action"  # says in words where the source keeps the reward of an action
     warnings: Warnings = field(default_factory=Warnings)
 
 
 class StoredEpisodes(Protocol):
-    """Stored episodes as writers see them, with any view already applied."""
+    """Stored episodes as exporters see them, with any view already applied."""
 
     @property
     def header(self) -> Header: ...
 
     @property
     def episodes(self) -> Array:
-        """EPISODE records."""
+        """One EPISODE record for each episode."""
 
     def read(self, column: str, episodes: Array, steps: Array) -> Array:
         """Row `steps[i]` of episode `episodes[i]`, for each i. Step T is the final row."""
@@ -147,7 +134,7 @@ def step_ranges(lengths: Array, size: int) -> Iterator[tuple[Array, Array]]:
 
 
 def pieces_of(source: StoredEpisodes) -> Iterator[Piece]:
-    """Everything in `source`, in bounded memory."""
+    """Read everything in `source` piece by piece, so that memory stays bounded."""
     columns, records = source.header.columns, source.episodes
     lengths = records["length"]
     for episodes, steps in step_ranges(lengths, rows_per_piece(columns.values())):
@@ -155,8 +142,7 @@ def pieces_of(source: StoredEpisodes) -> Iterator[Piece]:
         ended = episodes[last]
         ends = np.zeros(len(last), END)
         ends["stop"] = last + 1
-        for name in ("first_reward", "truncated", "has_final", "has_last_action"):
-            ends[name] = records[name][ended]
+        ends[END_FIELDS] = records[ended][END_FIELDS]
         yield Piece(
             {name: source.read(name, episodes, steps) for name in columns},
             ends,
@@ -165,5 +151,5 @@ def pieces_of(source: StoredEpisodes) -> Iterator[Piece]:
 
 
 def transition_counts(records: Array) -> Array:
-    """Per EPISODE record: a last step is a transition only if it is terminal or has a successor."""
+    """Count each episode's transitions. A last step is one only if it is terminal or has a successor."""
     return records["length"] - ~(records["has_final"] | records["terminated"])

@@ -1,4 +1,4 @@
-"""The errors that only a server has, and other libraries' failures as errors of the shared tree."""
+"""Errors that only the server raises, and translations of other libraries' failures into `Error`s."""
 
 import errno
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ class InternalError(Error):
 class Abandoned(Error):
     """The client has left, so the work was stopped.
 
-    It is no `Timeout`, because that is an `OSError`, which the store would take for a fault of the disk.
+    It is not a `Timeout`, because that is an `OSError`, which the store would take for a fault of the disk.
     """
 
     code, http_status = "timeout", 408
@@ -30,23 +30,23 @@ class Damaged(BadFile):
 
     @classmethod
     def of(cls, subject: str, cause: str) -> "Damaged":
-        problem = cls(f"{subject} is damaged: {cause:.300}; restore it from a backup, or delete it")
-        problem.cause = cause
-        return problem
+        error = cls(f"{subject} is damaged: {cause:.300}; restore it from a backup, or delete it")
+        error.cause = cause
+        return error
 
 
-def unavailable(name: str, problem: Error) -> dict[str, str]:
+def unavailable(name: str, error: Error) -> dict[str, str]:
     """A listing's entry for something that is stored but cannot be served."""
-    state = problem.code if problem.code in ("owned_elsewhere", "too_large") else "unreadable"
+    state = error.code if error.code in ("owned_elsewhere", "too_large") else "unreadable"
     return {
         "name": name,
-        "state": "damaged" if isinstance(problem, Damaged) else state,
-        "cause": str(problem),
+        "state": "damaged" if isinstance(error, Damaged) else state,
+        "cause": str(error),
     }
 
 
 def raise_if_disk_full(error: BaseException) -> None:
-    """Turn the system's and SQLite's words for a full disk into `DiskFull`."""
+    """Raise `DiskFull` if `error` is the system's or SQLite's way of reporting a full disk."""
     no_space = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     if no_space or "database or disk is full" in str(error) or "No space left on device" in str(error):
         raise DiskFull(
@@ -62,7 +62,7 @@ def raise_if_out_of_descriptors(error: BaseException) -> None:
 
 
 def invalid(errors: Iterable[Mapping[str, Any]]) -> InvalidRequest:
-    """pydantic's errors as one message that names each field and its value."""
+    """Join pydantic's first few errors into one message that names each field and its value."""
     causes = []
     for error in list(errors)[:5]:
         # The members of a union appear in a location too, as types with brackets.

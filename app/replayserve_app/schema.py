@@ -1,6 +1,7 @@
-"""The one set of rules for columns, used by files, appends and replay buffers.
+"""The rules for columns, shared by files, appends and replay buffers, and the checks on clients' frames.
 
-A *flaw* is a phrase that follows a column's name. Callers decide whether it is a warning or a refusal.
+A *flaw* is a phrase that follows a column's name in a message, such as "is not numeric". The `*_flaw`
+functions return one, or None if all is well. Callers decide whether it is a warning or a refusal.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -31,7 +32,7 @@ class ColumnLimits(Protocol):
 
 
 def name_flaw(name: str) -> str | None:
-    """Names become paths in HDF5 files, so they follow the rules of those."""
+    """Names become paths in HDF5 files, so they must be valid as such paths."""
     if len(name) > _MAX_NAME_LENGTH or not name.isprintable() or {"", ".", ".."} & set(name.split("/")):
         return "has a name that no column can have"
     return None
@@ -85,7 +86,7 @@ def is_whole(values: Array) -> Array:
 
 
 def stored_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Of one row."""
+    """The shape in which one row of a column is stored, given the `shape` in which it arrived."""
     if name == "rewards" or (name == "costs" and shape == (1,)):
         return ()
     return (1,) if name == "actions" and not shape else shape
@@ -119,7 +120,7 @@ def check_fit(given: Mapping[str, Column], kept: Mapping[str, Column], holder: s
 
 
 def fitted(name: str, rows: Array, kept: Column) -> Array:
-    """Rows that have passed `check_fit`, in the dtype and shape that are kept."""
+    """Convert rows that have passed `check_fit` to the dtype and shape of the `kept` column."""
     with np.errstate(invalid="ignore"):
         cast = rows.astype(kept.dtype, copy=False)
     if name != "rewards" and cast is not rows and not np.array_equal(cast, rows):
@@ -128,7 +129,7 @@ def fitted(name: str, rows: Array, kept: Column) -> Array:
 
 
 def successor_flaw(rows: Array, dtype: np.dtype[Any]) -> str | None:
-    """A final observation is stored in the observations' `dtype`. Floats may be rounded, but nothing else."""
+    """Check that final observations can be stored as `dtype`. Only floats may lose precision."""
     if rows.dtype == dtype or rows.dtype.kind == dtype.kind == "f":
         return None
     with np.errstate(invalid="ignore"):
@@ -137,7 +138,7 @@ def successor_flaw(rows: Array, dtype: np.dtype[Any]) -> str | None:
 
 
 def differing_rows(successors: Array, observations: Array, excused: Array) -> Array:
-    """Where the observations jump. `excused` is a mask of rows not to look at."""
+    """The rows whose successor differs from the next observation, other than those masked by `excused`."""
     unequal = successors != observations
     unequal[excused] = False
     if not np.count_nonzero(unequal):
@@ -173,7 +174,7 @@ def check_stored_header(header: Header) -> None:
 
 
 def check_names(names: Collection[str], limits: ColumnLimits) -> None:
-    """Of the columns that a client sends."""
+    """Refuse the columns that a client sends if there are too many, or if they are nested too deeply."""
     if len(names) > limits.max_columns:
         raise TooLarge(
             f"there are {len(names):,} arrays, and the server's max_columns is {limits.max_columns:,}; "
@@ -189,7 +190,7 @@ def check_names(names: Collection[str], limits: ColumnLimits) -> None:
 def decode_frame(
     body: Any, limits: ColumnLimits, most_header_bytes: int = frame.MAX_HEADER_BYTES
 ) -> tuple[frame.Frame, list[str]]:
-    """A client's frame, and its tuple branches."""
+    """Decode and check a client's frame. Also return the branches of its columns that form tuples."""
     decoded = frame.decode(body, most_header_bytes)
     check_names(decoded.arrays, limits)
     tuples = decoded.meta.get("tuples", [])

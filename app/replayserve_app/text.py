@@ -1,8 +1,9 @@
-"""Text to and from a terminal: sizes, tables, KEY=VALUE arguments, and names from paths."""
+"""Text for the terminal and the log, and the parsing of KEY=VALUE arguments and of names from paths."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -10,7 +11,7 @@ from replayserve.errors import InvalidRequest
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, so that users' text cannot forge a line or steer a terminal."""
+    """Escape control characters, so that users' text cannot forge a line or steer a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -23,6 +24,10 @@ def format_table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     return "\n".join(indent + line for line in lines)
+
+
+def format_warning(warning: Mapping[str, Any]) -> str:
+    return printable(f"{warning['code']} ({warning['count']:,}): {warning['message']}")
 
 
 def parse_pairs(arguments: Iterable[str]) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""HTTP: one router per resource, behind one gate that checks access and maps errors."""
+"""The HTTP layer: one router per resource, behind one middleware that checks access and maps errors."""

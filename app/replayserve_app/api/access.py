@@ -1,4 +1,4 @@
-"""Who may ask for what. Decided from a request's head alone."""
+"""Authentication and authorisation, decided from a request's method, path and headers alone."""
 
 import hashlib
 import hmac
@@ -29,7 +29,7 @@ class Access:
         self._is_own_host = lru_cache(64)(self._check_host)
 
     def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> bool:
-        """Raise unless the request may go on. Gives whether its sender may write."""
+        """Raise unless the request is allowed, and return whether its sender may write."""
         if path in _PROBES:
             return False
         if not self._settings.has_tokens:
@@ -38,26 +38,21 @@ class Access:
         if not path.startswith(("/v1", "/metrics")):  # pages that hold no data
             return False
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        # Digests have one length, so not even a token's length shows in the time taken.
+        # All digests have the same length, so the time to compare them does not reveal a token's length.
         digest = hashlib.sha256(given.strip()).digest()
-        may_write, may_read = (
-            hmac.compare_digest(digest, known) for known in (self._token, self._read_token)
-        )
+        may_write = hmac.compare_digest(digest, self._token)
+        may_read = hmac.compare_digest(digest, self._read_token)
         if scheme.lower() != b"bearer" or not (may_write or may_read):
             raise Unauthorized(
                 f"the token is {'wrong' if given else 'missing'}; send 'Authorization: Bearer <token>', "
                 "or give the SDK token= or REPLAYSERVE_TOKEN"
             )
-        if (
-            not may_write
-            and method not in ("GET", "HEAD")
-            and not (method == "POST" and _READING_POST.fullmatch(path))
-        ):
-            raise Forbidden(WRITE_REFUSAL)
-        return may_write
+        if may_write or method in ("GET", "HEAD") or (method == "POST" and _READING_POST.fullmatch(path)):
+            return may_write
+        raise Forbidden(WRITE_REFUSAL)
 
     def _check_same_site(self, path: str, headers: dict[bytes, bytes]) -> None:
-        """With no token, this is what keeps a web page from using a browser to reach the server."""
+        """Keep web pages from using a visitor's browser to reach a server that has no token."""
         host = headers.get(b"host", b"localhost")
         if not self._is_own_host(host):
             raise Forbidden(
@@ -65,10 +60,9 @@ class Access:
                 "or set a token"
             )
         origin = headers.get(b"origin")
-        foreign = origin is not None and origin.lower().partition(b"://")[2] != host.lower()
-        if foreign or (
-            headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and path.startswith("/v1")
-        ):
+        is_other_origin = origin is not None and origin.lower().partition(b"://")[2] != host.lower()
+        is_other_site = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
+        if is_other_origin or (is_other_site and path.startswith("/v1")):
             raise Forbidden("a page from another Origin may not use a server that has no token")
 
     def _check_host(self, header: bytes) -> bool:
@@ -76,7 +70,7 @@ class Access:
             name = urlsplit("//" + header.decode("ascii")).hostname or ""
             if is_loopback(name) or name in self._names or "*" in self._names:
                 return b"@" not in header
-            # DNS rebinding needs a name, so any address will do on a server that is meant to be reached.
+            # DNS rebinding needs a host name, so with --no-auth any numeric address is safe to accept.
             return self._settings.no_auth and bool(ipaddress.ip_address(name))
         except ValueError:
             return False

@@ -1,7 +1,8 @@
-"""What a request may hold while it runs, and what it must let go of when it waits.
+"""Limits on the memory and disk space that requests hold, while they run and while they wait.
 
-Only requests that make progress count against `reply_budget_bytes`. The memory of one that waits or stalls is
-*set aside*, under `max_waiting_bytes`, where it keeps nobody from being served.
+Only requests that make progress count against `reply_budget_bytes`. The memory of a request that waits or
+stalls is *set aside*: it counts against `max_waiting_bytes` instead, so that it cannot keep others from being
+served.
 """
 
 import asyncio
@@ -17,8 +18,8 @@ from ..runtime.settings import Settings
 from .budget import Budget
 
 _BYTES_PER_PLANNED_ROW = 64
-# A transfer has stalled if it moves less than this share of its memory, or these bytes, between
-# two looks at it.
+# Between two checks, a transfer must move more than this share of the memory that it holds, and more than
+# this many bytes. Otherwise it counts as stalled.
 _LEAST_PROGRESS, _LEAST_BYTES = 1 / 64, 1024
 
 
@@ -45,13 +46,13 @@ class Admission:
             )
 
     def admit(self, request: Request, nbytes: int, planned_rows: int) -> None:
-        """Refuse a reply that is over a limit, before anything is allocated for it."""
+        """Reserve memory for a reply, or refuse it if it is over a limit. Call this before allocating."""
         self.check_size(nbytes, planned_rows)
         request.scope["is_waiting"] = False
         self.running.reserve(request.scope, nbytes + planned_rows * _BYTES_PER_PLANNED_ROW)
 
     def set_aside(self, scope: Scope) -> bool:
-        """False, with nothing changed, if there is no room."""
+        """Move a request's bytes to the waiting budget. If they do not fit, return False and leave them."""
         with suppress(TooLarge, Overloaded):
             if held := self.running.held(scope):
                 self.waiting.reserve(scope, held)
@@ -60,7 +61,7 @@ class Admission:
         return False
 
     def start_waiting(self, request: Request) -> asyncio.Future[Any]:
-        """For a request whose body has been read. Gives its `departure`."""
+        """Set a request aside and return its `departure`. Its body must have been read already."""
         if not self.set_aside(request.scope):
             raise self.no_room_to_wait()
         request.scope["is_waiting"] = True
@@ -73,7 +74,10 @@ class Admission:
         )
 
     def may_go_on(self, scope: Scope, moved_bytes: int) -> bool:
-        """Told every few seconds how far a client has come with sending its body or reading its reply."""
+        """Decide whether a client that is sending a body or reading a reply may keep its connection.
+
+        This is called every few seconds, with the bytes that were moved since the previous call.
+        """
         if not moved_bytes and self.scratch.is_short and self.scratch.held(scope):
             return False
         scope["is_waiting"] = moved_bytes <= max(self.running.held(scope) * _LEAST_PROGRESS, _LEAST_BYTES)
@@ -84,7 +88,7 @@ class Admission:
         return self.set_aside(scope) or (moved_bytes > 0 and is_harmless)
 
     def release(self, scope: Scope) -> None:
-        """When the request is over."""
+        """Free all that a request holds, once it is over."""
         self.running.release(scope)
         self.waiting.release(scope)
         self.scratch.release(scope)
@@ -93,7 +97,7 @@ class Admission:
 
 
 def departure(request: Request) -> asyncio.Future[Any]:
-    """Done once the client has left. Whatever is still unread of the body is discarded."""
+    """A future that is done once the client has left. Any unread part of the body is discarded."""
 
     async def listen() -> None:
         while (await request.receive())["type"] != "http.disconnect":

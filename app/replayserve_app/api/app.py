@@ -1,4 +1,4 @@
-"""The routers, put together."""
+"""Assembling the ASGI application from the routers, the middleware and the API reference."""
 
 import logging
 from importlib.metadata import version
@@ -23,6 +23,10 @@ from .routes.dashboard import add_dashboard
 
 logger = logging.getLogger("replayserve")
 
+# FastAPI would answer these in its own format. They are raised again, so that they become problem documents.
+_ERRORS_FOR_MIDDLEWARE = HTTPException, RequestValidationError, Exception
+
+# The busiest routes, which the middleware calls without going through FastAPI.
 _DIRECT: dict[str, Endpoint] = {
     "/v1/datasets/{name}/sample": batches.sample,
     "/v1/datasets/{name}/windows": batches.windows,
@@ -50,12 +54,10 @@ def create_app(service: Service) -> ASGIApp:
         lifespan=Maintenance(service, watch_requests).running,
         docs_url=None,
         redoc_url=None,
-        servers=[{"url": "."}],  # wherever the document was found, also behind a path prefix
+        servers=[{"url": "."}],  # relative to the document, so that it works behind a path prefix
         redirect_slashes=False,
         responses=REFUSALS,
-        exception_handlers=dict.fromkeys(
-            (HTTPException, RequestValidationError, Exception), _leave_to_middleware
-        ),
+        exception_handlers=dict.fromkeys(_ERRORS_FOR_MIDDLEWARE, _leave_to_middleware),
         generate_unique_id_function=lambda route: route.name,
     )
     for module in (health, datasets, batches, transfers, buffers, buffer_steps):
@@ -67,7 +69,7 @@ def create_app(service: Service) -> ASGIApp:
 
 
 async def _reference() -> Response:
-    """With relative addresses, since a proxy may serve it under a prefix that this server is not told."""
+    """Serve Swagger UI with relative URLs, since a proxy may put the server under an unknown prefix."""
     return get_swagger_ui_html(
         title="replayserve - Swagger UI",
         openapi_url="openapi.json",
@@ -86,13 +88,12 @@ def _complete_openapi(app: FastAPI) -> None:
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
-        document = generate()  # FastAPI keeps it
+        document = generate()  # FastAPI caches this, so it is completed only once
         components = document["components"]
         if "securitySchemes" not in components:
             models: list[Any] = [(model, "validation") for model in BODY_MODELS]
-            components["schemas"] |= models_json_schema(models, ref_template="#/components/schemas/{model}")[
-                1
-            ]["$defs"]
+            _, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")
+            components["schemas"] |= schemas["$defs"]
             components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             document["security"] = [{"token": []}, {}]
         return document

@@ -41,13 +41,13 @@ def parse(model: type[Model], text: str | bytes | bytearray) -> Model:
     try:
         return model.model_validate_json(text or "{}")
     except ValidationError as error:
-        if error.error_count() > _MOST_ERRORS:  # listing them would stop the event loop
+        if error.error_count() > _MOST_ERRORS:  # listing them would block the event loop
             raise InvalidRequest(f"the body has {error.error_count():,} bad or unknown options") from None
         raise invalid(error.errors()) from None
 
 
 def parse_meta(model: type[Model], meta: dict[str, Any]) -> Model:
-    """Options that came in a frame, under the rules for JSON."""
+    """Parse the options in a frame's `meta` by the same rules as a JSON body."""
     try:
         text = to_json({key: value for key, value in meta.items() if key not in ("version", "tuples")})
     except ValueError as error:
@@ -56,7 +56,7 @@ def parse_meta(model: type[Model], meta: dict[str, Any]) -> Model:
 
 
 async def read_body(request: Request, limit: str) -> bytes | bytearray:
-    """`limit` is the name of the setting that bounds it. Only bytes that have arrived hold any budget."""
+    """Read a body no larger than the setting named `limit`. Only bytes that have arrived use the budget."""
     declared = _check_size(request, limit, int(header(request, b"content-length") or 0))
     budget = context_of(request).admission.running
     if declared > _SMALL_BYTES:
@@ -78,7 +78,7 @@ async def read_json(request: Request, model: type[Model]) -> Model:
 
 
 async def parse_frame(request: Request, body: bytes | bytearray) -> tuple[frame.Frame, list[str]]:
-    """As `decode_frame`. A header of thousands of arrays is left to a thread."""
+    """Call `decode_frame`, in a thread if the frame's header is large enough to hold up the event loop."""
     service = service_of(request)
     try:
         return decode_frame(body, service.settings, _SMALL_BYTES)
@@ -122,7 +122,7 @@ async def _receive(request: Request) -> Message:
 
 
 async def _receive_in_time(request: Request) -> Message:
-    # A timer, because `wait_for` would cost every request a task.
+    # This uses a timer, because `wait_for` would cost every request a task.
     seconds, task = service_of(request).settings.stall_seconds, asyncio.current_task()
     assert task is not None
     stalled = False

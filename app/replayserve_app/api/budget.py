@@ -1,4 +1,4 @@
-"""Bytes that requests share under one setting. Used on the event loop only."""
+"""A number of bytes that all requests share, limited by one setting. Use it only on the event loop."""
 
 import math
 import time
@@ -15,7 +15,7 @@ _SHORTAGE_SECONDS = 5  # for how long after a refusal the budget counts as short
 
 class Budget:
     def __init__(self, setting: str, max_bytes: int, *, is_soft: bool = False):
-        """A request that has a soft budget nearly to itself may exceed it."""
+        """If `is_soft`, a request may exceed `max_bytes` as long as other requests hold very little."""
         self.setting, self.max_bytes, self.is_soft = setting, max_bytes, is_soft
         self.nbytes = 0
         self._refused_at = -math.inf

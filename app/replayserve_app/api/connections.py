@@ -1,4 +1,4 @@
-"""uvicorn's connection, with a limit on their number and an eye on clients that stall."""
+"""uvicorn's HTTP connection, extended to limit the number of connections and to drop clients that stall."""
 
 import asyncio
 import socket
@@ -18,7 +18,7 @@ _PROGRESS_SECONDS = 2  # how often the pace of a body or a reply is judged
 
 @dataclass(slots=True)
 class _Progress:
-    """Of a body that is arriving, or of a reply that waits for its client to read."""
+    """How far a body has arrived, or how far a client has read its reply."""
 
     judged_at: float
     judged_position: int
@@ -28,15 +28,19 @@ class _Progress:
 
 class Connection(HttpToolsProtocol):
     max_open: ClassVar[int] = 1 << 30
-    _idle: ClassVar[dict["Connection", None]] = {}  # those with no whole request, longest first
-    _in_head: ClassVar[dict["Connection", float]] = {}  # since when each waits for the rest of a head
+    _idle: ClassVar[dict["Connection", None]] = {}  # those with no request in progress, longest idle first
+    _in_head: ClassVar[dict["Connection", float]] = {}  # when each began to wait for a request's headers
     _transferring: ClassVar[dict["Connection", _Progress]] = {}
     _head_bytes = _received_bytes = 0
     _is_over_limit = _is_in_body = False
 
     @classmethod
     def drop_stalled(cls, seconds: float, may_go_on: Callable[[Scope, int], bool]) -> int:
-        """`may_go_on` is told a request, and the bytes that it has moved since it was last judged."""
+        """Abort the connections that have stalled, and return how many there were.
+
+        Headers may take `seconds` to arrive, and a reply may go unread for as long. For other transfers
+        `may_go_on` decides, given the request and the bytes that it has moved since it was last judged.
+        """
         now = time.monotonic()
         stalled = {connection for connection, since in cls._in_head.items() if now - since > seconds}
         for connection, progress in cls._transferring.items():
@@ -130,7 +134,7 @@ class Connection(HttpToolsProtocol):
             self._transferring.pop(self, None)
 
     def _make_room(self) -> bool:
-        """Close a connection that is idle or else waiting. Its client loses nothing by trying again."""
+        """Close an idle or else a waiting connection, whose client can safely retry. False if none is."""
         waiting = (
             other
             for other in self.connections

@@ -1,4 +1,4 @@
-"""Work that reads or writes a whole dataset: its slots, its scratch space, and stopping it."""
+"""Jobs read or write a whole dataset. This limits their number and scratch space, and stops them."""
 
 import asyncio
 import os
@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Hashable
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -35,7 +35,7 @@ class Jobs:
         self._export_slots = asyncio.Semaphore(max_jobs - (max_jobs + 2) // 4)
 
     def check_slot(self, *, is_export: bool = False) -> None:
-        """Before a large body is sent for nothing."""
+        """Refuse a job if all slots are taken, so that its client does not send a large body in vain."""
         if self._slots.locked() or (is_export and self._export_slots.locked()):
             raise Overloaded(
                 f"the server is running {self.running} imports and exports, which is all that its max_jobs, "
@@ -44,7 +44,11 @@ class Jobs:
 
     @asynccontextmanager
     async def slot(self, request: Request, written: Hashable | None) -> AsyncIterator[None]:
-        """`written` stands for what the job must have to itself. It is None for an export."""
+        """Wait for a job slot and hold it.
+
+        `written` identifies what the job writes, so that jobs with the same target run one at a time. It is
+        None for an export.
+        """
         queues = self._queues
         first = (
             queues.holding(request, self._export_slots) if written is None else queues.turn(request, written)
@@ -71,18 +75,19 @@ class Jobs:
             await asyncio.to_thread(holder.__exit__, None, None, None)  # deleting gigabytes takes a while
 
     async def count_scratch(self, request: Request, folder: Path) -> None:
-        """Formats differ too much for an estimate, so what a job has written is measured."""
+        """Charge the size of `folder` to the request. Formats differ too much to estimate it beforehand."""
         self._admission.scratch.resize(request.scope, await asyncio.to_thread(_bytes_in, folder))
 
     async def run(self, request: Request, work: Callable[[], Result], scratch: Path | None = None) -> Result:
-        """In a `slot`. The work is stopped if the client leaves, or if it outgrows the scratch space."""
+        """Do `work` in a thread. The caller must hold a `slot`.
+
+        The work is stopped if the client leaves, or if the folder `scratch` outgrows the scratch budget.
+        """
         stop, left = threading.Event(), departure(request)
-        done = asyncio.wrap_future(_in_own_thread(lambda: run_until(stop, work)))
+        done = asyncio.wrap_future(_in_own_thread(stop, work))
         pause = _MEASURE_SECONDS
         try:
-            while not (await asyncio.wait([done, left], timeout=pause, return_when=asyncio.FIRST_COMPLETED))[
-                0
-            ]:
+            while not (await asyncio.wait([done, left], timeout=pause, return_when=FIRST_COMPLETED))[0]:
                 if scratch:
                     started = time.monotonic()
                     await self.count_scratch(request, scratch)
@@ -90,20 +95,20 @@ class Jobs:
         except Error:
             stop.set()
             await asyncio.wait([done])
-            if done.exception():  # or it finished before it was told
+            if done.exception():  # otherwise the work finished before it was stopped, and its result stands
                 raise
         finally:
             stop.set()
-        return await done  # its scratch folder and its turn are needed until it has stopped
+        return await done  # even a stopped job needs its scratch folder and its slot until its thread ends
 
 
-def _in_own_thread(work: Callable[[], Result]) -> Future[Result]:
-    """A job is safe to cut short, so its thread does not hold up a shutdown as a pool's would."""
+def _in_own_thread(stop: threading.Event, work: Callable[[], Result]) -> Future[Result]:
+    """Start `work` in a daemon thread. A job is safe to cut short, and a pool would delay a shutdown."""
     future: Future[Result] = Future()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(run_until(stop, work))
         except BaseException as error:
             future.set_exception(error)
 

@@ -26,14 +26,15 @@ Endpoint = Callable[[str, Request], Awaitable[Response]]
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NAMED_ROUTE = re.compile(r"(/v1/\w+/)([^/]+)(/\w+)")
 _METHODS = ("GET", "POST", "PUT", "DELETE", "HEAD")
-_MOST_QUERY_OPTIONS = 100  # FastAPI takes time in the square of their number
+_MOST_QUERY_OPTIONS = 100  # FastAPI's parsing time is quadratic in their number
 _POLLED = ("/healthz", "/readyz", "/metrics", "/v1/datasets", "/v1/buffers")
 
 
 class Middleware:
     def __init__(self, app: ASGIApp, context: Context, direct: Mapping[str, Endpoint]):
-        """`direct` has POST routes of `app` that are called without FastAPI, whose routing costs more
-        than they do.
+        """`direct` maps POST routes of `app` to endpoints that are called without FastAPI.
+
+        For those routes, FastAPI's routing would take longer than the endpoint itself.
         """
         self._app, self._context, self._direct = app, context, direct
         self._access = Access(context.service.settings)
@@ -59,31 +60,27 @@ class Middleware:
         try:
             await self._dispatch(scope, receive, send_with_id)
         except BaseException as error:
-            problem = as_problem(error)
-            if problem is None:
-                logger.exception("a request failed", extra={"request": {"request_id": request_id.decode()}})
-                problem = InternalError(
-                    f"the server failed; its log has the cause under {request_id.decode()}"
-                )
-            _drop_tracebacks(problem)
+            refusal, id_text = as_problem(error), request_id.decode()
+            if refusal is None:
+                logger.exception("a request failed", extra={"request": {"request_id": id_text}})
+                refusal = InternalError(f"the server failed; its log has the cause under {id_text}")
+            _drop_tracebacks(refusal)
             _drop_tracebacks(error)
-            detail = str(problem)
-            if isinstance(problem, Timeout) and scope.get("is_waiting") and "has_arrived" in scope:
+            detail = str(refusal)
+            if isinstance(refusal, Timeout) and scope.get("is_waiting") and "has_arrived" in scope:
                 scope["wait_ran_out"] = True
             if not status:
-                await problem_response(problem, request_id.decode(), error)(scope, receive, send_with_id)
+                await problem_response(refusal, id_text, error)(scope, receive, send_with_id)
         finally:
             self._context.admission.release(scope)
         self._record(scope, request_id, status, detail, time.perf_counter() - started)
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, headers, path = self._context.service, scope["header_map"], scope["path"]
+        method, is_api = scope["method"], path.startswith("/v1")
         # A view can be too long for a URL, so a GET may come as a POST whose body is its query.
-        is_api = path.startswith("/v1")
-        query_in_body = (
-            is_api and scope["method"] == "POST" and headers.get(b"x-http-method-override") == b"GET"
-        )
-        scope["may_write"] = self._access.check("GET" if query_in_body else scope["method"], path, headers)
+        query_in_body = is_api and method == "POST" and headers.get(b"x-http-method-override") == b"GET"
+        scope["may_write"] = self._access.check("GET" if query_in_body else method, path, headers)
         if not service.ready and is_api:
             raise Overloaded("the server is still loading its data; retry")
         if "is_over_max_connections" in scope and is_api:
@@ -93,13 +90,12 @@ class Middleware:
         if query_in_body:
             query = await read_body(Request(scope, receive), "max_body_bytes")
             scope.update(method="GET", query_string=bytes(query))
-        elif scope["method"] == "POST" and (named := _NAMED_ROUTE.fullmatch(path)):
+        elif method == "POST" and (named := _NAMED_ROUTE.fullmatch(path)):
             route = f"{named[1]}{{name}}{named[3]}"
             if endpoint := self._direct.get(route):
                 scope["direct_route"] = route
-                await (
-                    self._context.pacer.wait()
-                )  # before the gather, so that a reply is sent while still in cache
+                # Waiting before the gather, not after it, lets a reply be sent while it is in the CPU cache.
+                await self._context.pacer.wait()
                 response = await endpoint(named[2], Request(scope, receive))
                 return await response(scope, receive, send)
         if scope["query_string"].count(b"&") >= _MOST_QUERY_OPTIONS:
@@ -117,20 +113,17 @@ class Middleware:
         routine |= "wait_ran_out" in scope
         level = logging.DEBUG if routine else logging.INFO
         if logger.isEnabledFor(level):
-            fields = {
-                "request_id": request_id.decode(),
-                "method": method,
-                "path": scope["path"],
-                "status": status,
-            }
-            fields |= {"milliseconds": round(seconds * 1000, 1), "client": (scope.get("client") or [None])[0]}
-            line = f"{method} {scope['path']} {status} {fields['milliseconds']} ms {detail}"
+            path, milliseconds = scope["path"], round(seconds * 1000, 1)
+            fields = {"request_id": request_id.decode(), "method": method, "path": path, "status": status}
+            fields |= {"milliseconds": milliseconds, "client": (scope.get("client") or [None])[0]}
+            line = f"{method} {path} {status} {milliseconds} ms {detail}"
             logger.log(level, "%s", line.rstrip(), extra={"request": fields})
 
 
 def _drop_tracebacks(error: BaseException | None) -> None:
-    """Their frames hold a request's arrays and mapped files, and cycles would keep those until a
-    collection.
+    """Free the arrays and mapped files that the tracebacks of `error` and its causes refer to.
+
+    Tracebacks form reference cycles, which would otherwise last until the next garbage collection.
     """
     while error:
         error.__traceback__ = None

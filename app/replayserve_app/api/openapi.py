@@ -1,4 +1,4 @@
-"""Queries, and the shapes and examples that /docs shows."""
+"""Models of query strings, and the reply schemas and examples that /docs shows."""
 
 from typing import Annotated, Any, Literal
 
@@ -35,8 +35,8 @@ class ViewQuery(Query):
     def recipe(self) -> Recipe | None:
         try:
             return parse(Recipe, self.view) if self.view else None
-        except InvalidRequest as problem:
-            raise InvalidRequest(f"view: {problem}") from None
+        except InvalidRequest as error:
+            raise InvalidRequest(f"view: {error}") from None
 
 
 class ProblemDocument(BaseModel):
@@ -137,22 +137,17 @@ FRAME: dict[int | str, dict[str, Any]] = {
         "content": {frame.MEDIA_TYPE: _BYTES},
     }
 }
+_PROBLEM = {problems.MEDIA_TYPE: {"schema": ProblemDocument.model_json_schema()}}
 REFUSALS: dict[int | str, dict[str, Any]] = {
-    status: {
-        "description": meaning,
-        "content": {problems.MEDIA_TYPE: {"schema": ProblemDocument.model_json_schema()}},
-    }
-    for status, meaning in (
-        ("4XX", "Refused; `detail` names the cause."),
-        ("5XX", "Overloaded, or the disk is full."),
-    )
+    "4XX": {"description": "Refused; `detail` names the cause.", "content": _PROBLEM},
+    "5XX": {"description": "Overloaded, or the disk is full.", "content": _PROBLEM},
 }
 
 
 def body(
     model: type[BaseModel] | None = None, *binary_types: str, **examples: dict[str, Any]
 ) -> dict[str, Any]:
-    """A route's `openapi_extra`."""
+    """Describe a route's request body, as its `openapi_extra`: JSON for `model`, and any `binary_types`."""
     content: dict[str, Any] = {}
     if model:
         BODY_MODELS.append(model)

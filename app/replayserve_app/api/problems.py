@@ -18,7 +18,7 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 5
 
 
 def as_problem(error: BaseException) -> Error | None:
-    """None for a bug."""
+    """The `Error` that the client should be told of, or None if `error` is unexpected and so a bug."""
     if isinstance(error, Error):
         return error
     if isinstance(error, RequestValidationError):
@@ -35,23 +35,23 @@ def as_problem(error: BaseException) -> Error | None:
     try:
         raise_if_disk_full(error)
         raise_if_out_of_descriptors(error)
-    except Error as problem:
-        return problem
+    except Error as refusal:
+        return refusal
     return None
 
 
-def problem_response(problem: Error, request_id: str, cause: BaseException) -> Response:
-    status = problem.status or problem.http_status
+def problem_response(error: Error, request_id: str, cause: BaseException) -> Response:
+    status = error.status or error.http_status
     document = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
         "status": status,
-        "code": problem.code,
-        "detail": str(problem),
+        "code": error.code,
+        "detail": str(error),
         "request_id": request_id,
     }
-    if isinstance(problem, Timeout) and problem.setting:
-        document["setting"] = problem.setting
+    if isinstance(error, Timeout) and error.setting:
+        document["setting"] = error.setting
     headers = {"x-content-type-options": "nosniff", **_HEADERS.get(status, {})}
     if isinstance(cause, HTTPException):
         headers |= cause.headers or {}

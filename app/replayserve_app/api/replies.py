@@ -1,4 +1,4 @@
-"""Frames and JSON on their way out."""
+"""Replies that carry a frame or JSON."""
 
 import re
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class FrameReply(Response):
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         may_linger = len(self.body) > _WRITE_BUFFER_BYTES
         await send({"type": "http.response.body", "body": self.body, "more_body": may_linger})
-        if may_linger:  # this waits for the client to read, and so keeps the reply in the budget
+        if may_linger:  # this send waits for the client to read, so the reply stays in the budget until then
             await send({"type": "http.response.body"})
         if self.background:
             await self.background()
@@ -62,7 +62,10 @@ def is_quick(request: Request, nbytes: int, rows: float) -> bool:
 async def frame_reply(
     request: Request, render: Callable[[], Any], nbytes: int, *, quick: bool = False
 ) -> FrameReply:
-    """`render` makes a frame of about `nbytes`, which has been admitted."""
+    """Reply with the frame that `render` makes. Its size, about `nbytes`, must have been admitted.
+
+    If `quick`, a frame that needs no compression is made on the event loop instead of in a thread.
+    """
     context, accepted = context_of(request), header(request, b"accept-encoding")
     compress = bool(accepted and _ACCEPTS_ZSTD.search(accepted))
     if compress:

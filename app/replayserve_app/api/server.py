@@ -1,4 +1,4 @@
-"""Running the server process: its socket, its workers, and its way out."""
+"""Running the server: its listening socket, its worker processes, and its shutdown."""
 
 import json
 import logging
@@ -38,7 +38,7 @@ _ACCEPTS_PER_TURN = 64
 
 
 def serve(settings: Settings, before_exit: Callable[[], None] = lambda: None) -> None:
-    """May end the process without unwinding, and then calls `before_exit` first."""
+    """Serve until stopped. With one worker, this calls `before_exit` and then ends the process at once."""
     configure_logging(settings)
     os.environ["PYTHONSAFEPATH"] = "1"  # so that no child process imports files from the working folder
     with suppress(ValueError, OSError):  # every client and every buffer needs descriptors
@@ -63,7 +63,7 @@ def serve(settings: Settings, before_exit: Callable[[], None] = lambda: None) ->
 
 
 def _serve_alone(settings: Settings, listener: socket.socket) -> None:
-    """Listens while it loads, so that /healthz answers and early trainers are told to wait."""
+    """Serve in this process. It listens while loading, so /healthz answers and trainers are told to wait."""
     from ..runtime.service import Service
     from .app import create_app
 
@@ -95,16 +95,14 @@ def _serve_with_workers(settings: Settings, listener: socket.socket, imported: d
     if settings.device == "auto" and not settings.ray:
         logger.info("datasets are served from cpu: CUDA needs one worker")
         values["device"] = "cpu"
-    os.environ[_WORKER_VARIABLE] = json.dumps(
-        {"settings": values, "imported": imported, "parent": os.getpid()}, default=str
-    )
+    inherited = {"settings": values, "imported": imported, "parent": os.getpid()}
+    os.environ[_WORKER_VARIABLE] = json.dumps(inherited, default=str)
     with tempfile.TemporaryDirectory(prefix="replayserve-metrics-") as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics
         print(_banner(settings, _stored_infos(settings, imported)), flush=True)
-        config = uvicorn.Config(
-            f"{__name__}:worker_app", factory=True, workers=settings.workers, **_uvicorn_options(settings)
-        )
-        Multiprocess(config, _handles(listener)).run()  # connections wait there until a worker is up
+        options = _uvicorn_options(settings)
+        config = uvicorn.Config(f"{__name__}:worker_app", factory=True, workers=settings.workers, **options)
+        Multiprocess(config, _handles(listener)).run()  # connections queue until a worker is up
 
 
 def _stored_infos(settings: Settings, imported: dict[str, Path]) -> list[dict[str, Any]]:
@@ -113,8 +111,8 @@ def _stored_infos(settings: Settings, imported: dict[str, Path]) -> list[dict[st
     catalog = Catalog(settings.data_dir, imported, read_only=settings.read_only or bool(settings.ray))
     device = "ray" if settings.ray else "cpu"
     return [
-        {"name": name, "device": device, **each.describe(each.latest)}
-        for name, each in catalog.readable().items()
+        {"name": name, "device": device, **generation.describe(generation.latest)}
+        for name, generation in catalog.readable().items()
     ]
 
 
@@ -151,15 +149,11 @@ def _uvicorn_options(settings: Settings) -> dict[str, Any]:
 
 
 def _check_certificate(settings: Settings) -> None:
-    if settings.ssl_certfile:
+    if certificate := settings.ssl_certfile:
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-                settings.ssl_certfile, settings.ssl_keyfile
-            )
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, settings.ssl_keyfile)
         except OSError as error:
-            raise InvalidRequest(
-                f"cannot load the certificate {settings.ssl_certfile} and its key: {error}"
-            ) from None
+            raise InvalidRequest(f"cannot load the certificate {certificate} and its key: {error}") from None
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -184,34 +178,25 @@ def _banner(settings: Settings, infos: list[dict[str, Any]]) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     scheme = "https" if settings.ssl_certfile else "http"
     url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.port}"
-    lines = [f"replayserve is serving on {url} (dashboard at /, API at /docs)", ""]
+    heading = f"replayserve is serving on {url} (dashboard at /, API at /docs)"
     if not infos:
-        return "\n".join(
-            [*lines, "There are no datasets yet. Add one:", f"  replayserve upload FILE --url {url}"]
-        )
-    rows = [
-        (
-            info["name"],
-            info["format"],
-            f"{info['total_episodes']:,} episodes",
-            f"{info['total_transitions']:,} transitions",
-            format_size(info["nbytes"]),
-            info["device"],
-            " ".join(f"[{warning['code']}]" for warning in info["warnings"]),
-        )
-        for info in infos
-    ]
-    paste = (
-        f'import replayserve; batch = replayserve.Client("{url}").dataset("{infos[0]["name"]}").sample(256)'
-    )
-    return "\n".join([*lines, format_table(rows, "  "), "", "Paste into Python:", f"  {paste}"])
+        return f"{heading}\n\nThere are no datasets yet. Add one:\n  replayserve upload FILE --url {url}"
+    table = format_table(map(_banner_row, infos), "  ")
+    call = f'replayserve.Client("{url}").dataset("{infos[0]["name"]}").sample(256)'
+    return f"{heading}\n\n{table}\n\nPaste into Python:\n  import replayserve; batch = {call}"
+
+
+def _banner_row(info: dict[str, Any]) -> tuple[str, ...]:
+    counts = f"{info['total_episodes']:,} episodes", f"{info['total_transitions']:,} transitions"
+    warnings = " ".join(f"[{warning['code']}]" for warning in info["warnings"])
+    return info["name"], info["format"], *counts, format_size(info["nbytes"]), info["device"], warnings
 
 
 def serve_from_temporary(settings: Settings, folder: Path) -> None:
-    """Make `folder`, and remove it when the server stops, since whoever started it may be dead by then."""
+    """Serve with a new `folder` that is removed at the end, as the starting process may be gone by then."""
     remove = partial(shutil.rmtree, folder, ignore_errors=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the server has its own handler
-    folder.mkdir(mode=0o700)  # refuses one that exists, so nothing of a user's is ever removed
+    folder.mkdir(mode=0o700)  # this fails if it exists, so a user's own folder is never removed
     try:
         serve(settings, remove)
     finally:
@@ -219,7 +204,7 @@ def serve_from_temporary(settings: Settings, folder: Path) -> None:
 
 
 def stop_when_stdin_closes() -> None:
-    """Tie this process to the one that holds the other end of its standard input."""
+    """Shut down when standard input closes, which happens when the process at its other end exits."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -1,6 +1,7 @@
 """The command line.
 
-Commands import the server's dependencies only when they run, so the plain install has it too.
+Commands import the server's dependencies only when they run, so that the command line also works in an
+install without the `server` extra.
 """
 
 import sys

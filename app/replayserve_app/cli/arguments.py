@@ -1,12 +1,17 @@
-"""Options that several commands take."""
+"""Options that several commands take, and their checks."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-Url = Annotated[
-    str | None, typer.Option(help="The server. By default REPLAYSERVE_URL, or http://127.0.0.1:8000.")
-]
+from replayserve.errors import AlreadyExists
+
+URL_HELP = "By default REPLAYSERVE_URL, or http://127.0.0.1:8000."
+# This lists no formats, because the help must also work without the dependencies that their registry needs.
+FORMAT_HELP = "The format to write, such as d4rl. An unknown name is refused with a list of all the choices."
+
+Url = Annotated[str | None, typer.Option(help=f"The server. {URL_HELP}")]
 Token = Annotated[
     str | None, typer.Option(help="By default REPLAYSERVE_TOKEN, which other users cannot see.")
 ]
@@ -20,5 +25,8 @@ ReaderPairs = Annotated[
 Lossy = Annotated[bool, typer.Option("--lossy", help="Write even if the format cannot hold everything.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 
-# This lists no formats, because the help must also work without the dependencies that their registry needs.
-FORMAT_HELP = "The format to write, such as d4rl. An unknown name is refused with a list of all the choices."
+
+def check_free(path: Path, overwrite: bool) -> None:
+    """Refuse to replace an existing file unless --overwrite was given."""
+    if path.exists() and not overwrite:
+        raise AlreadyExists(f"{path} exists; choose another path or give --overwrite")

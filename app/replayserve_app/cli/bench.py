@@ -12,13 +12,13 @@ from replayserve._arrays.columns import image_shapes
 from replayserve.errors import NotFound
 
 from ..text import format_size, format_table
-from .arguments import AsJson, Token
+from .arguments import URL_HELP, AsJson, Token
+
+_HEADINGS = "DATASET", "BATCH", "FRAMES", "BATCHES/S", "ROWS/S", "ON THE WIRE", "ONE CALL"
 
 
 def bench(
-    url: Annotated[
-        str | None, typer.Argument(help="By default REPLAYSERVE_URL, or http://127.0.0.1:8000.")
-    ] = None,
+    url: Annotated[str | None, typer.Argument(help=URL_HELP)] = None,
     dataset: Annotated[
         list[str] | None, typer.Option(help="By default each of the server's datasets.")
     ] = None,
@@ -42,26 +42,14 @@ def bench(
             options: dict[str, Any] = {"batch_size": batch_size or (32 if images else 256), "device": device}
             options |= {"n_frames": n_frames or (4 if images else 1)} | ({"length": length} if length else {})
             results.append({"dataset": name, **options, **_measure(client, handle, options, seconds)})
-    if as_json:
-        print(json.dumps(results, indent=2))
-        return
-    rows = [
-        (
-            result["dataset"],
-            result["batch_size"],
-            result["n_frames"],
-            round(result["batches_per_second"]),
-            round(result["batches_per_second"] * result["batch_size"]),
-            format_size(result["wire_bytes_per_second"]) + "/s",
-            f"{result['round_trip_seconds'] * 1000:.2f} ms",
-        )
-        for result in results
-    ]
-    print(
-        format_table(
-            [("DATASET", "BATCH", "FRAMES", "BATCHES/S", "ROWS/S", "ON THE WIRE", "ONE CALL"), *rows]
-        )
-    )
+    print(json.dumps(results, indent=2) if as_json else format_table([_HEADINGS, *map(_table_row, results)]))
+
+
+def _table_row(result: dict[str, Any]) -> tuple[object, ...]:
+    rate, size = result["batches_per_second"], result["batch_size"]
+    on_wire = format_size(result["wire_bytes_per_second"]) + "/s"
+    one_call = f"{result['round_trip_seconds'] * 1000:.2f} ms"
+    return result["dataset"], size, result["n_frames"], round(rate), round(rate * size), on_wire, one_call
 
 
 def _measure(client: Client, dataset: Dataset, options: dict[str, Any], seconds: float) -> dict[str, float]:
@@ -80,7 +68,7 @@ def _measure(client: Client, dataset: Dataset, options: dict[str, Any], seconds:
         return count / elapsed
 
     with (dataset.window_batches if windows else dataset.batches)(**options) as batches:
-        drain(seconds / 8)  # requests reach their full size, and what was fetched ahead is used up
+        drain(seconds / 8)  # warm up, so that requests reach their full size and prefetched batches are used
         received, start = client.received_bytes, time.perf_counter()
         rate = drain(seconds * 3 / 4)
         wire_rate = (client.received_bytes - received) / (time.perf_counter() - start)

@@ -1,4 +1,4 @@
-"""Commands for local files, which need no running server."""
+"""Commands that need no running server: `inspect` and `convert` for files, `verify` for a data folder."""
 
 import json
 import tempfile
@@ -11,10 +11,10 @@ import typer
 
 from replayserve._arrays.nesting import in_branch
 from replayserve._http.downloads import put_in_place
-from replayserve.errors import AlreadyExists, InvalidRequest
+from replayserve.errors import InvalidRequest
 
-from ..text import default_name, format_size, format_table, parse_pairs, printable
-from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs
+from ..text import default_name, format_size, format_table, format_warning, parse_pairs, printable
+from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, check_free
 
 if TYPE_CHECKING:
     from ..sampling.views import View
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def _imported(
     path: Path, pairs: list[str] | None, scratch_in: Path | None = None
 ) -> Iterator[tuple["View", Path]]:
-    """The file in a temporary store, and a scratch folder."""
+    """Import a file into a temporary store, and yield a view of it together with a scratch folder."""
     from ..datasets.imports import store_with_progress
     from ..datasets.sources import reader_options
     from ..datasets.transfers import whole_view
@@ -69,16 +69,14 @@ def _in_words(report: dict[str, Any]) -> str:
         return ", ".join(f"{key} {statistics[name][key]:.6g}" for key in ("mean", "std", "min", "max"))
 
     ends = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in report["episode_ends"].items())
+    action_kind = "discrete" if report["discrete_action"] else "continuous"
     facts = [
         ("format", report["format"]),
         ("alignment", report["alignment"]),
         ("episodes", f"{report['total_episodes']:,} ({ends})"),
         ("steps", report["total_steps"]),
         ("transitions", report["total_transitions"]),
-        (
-            "actions",
-            f"{'discrete' if report['discrete_action'] else 'continuous'}, size {report['action_size']}",
-        ),
+        ("actions", f"{action_kind}, size {report['action_size']}"),
         ("returns", summary("return")),
         ("lengths", summary("length")),
         ("rewards", summary("reward")),
@@ -87,26 +85,23 @@ def _in_words(report: dict[str, Any]) -> str:
         *((f"split {name}", f"{count:,} episodes") for name, count in report["splits"].items()),
     ]
     columns = sorted(report["columns"].items(), key=lambda item: not in_branch(item[0], "observations"))
+    attributes = report["attributes"].items()
     sections: dict[str, list[Any]] = {
         report["name"]: facts,
         "Columns": [(name, column["dtype"], column["shape"]) for name, column in columns],
-        "Attributes": [
-            (key, f"{json.dumps(value, ensure_ascii=False):.100}")
-            for key, value in report["attributes"].items()
-        ],
+        "Attributes": [(key, f"{json.dumps(value, ensure_ascii=False):.100}") for key, value in attributes],
     }
     parts = [f"{title}\n{format_table(rows, '  ')}" for title, rows in sections.items() if rows]
-    warnings = [
-        f"  {warning['code']} ({warning['count']:,}): {printable(warning['message'])}"
-        + (
-            "\n    rows "
-            f"{', '.join(map(str, warning['rows']))}{', ...' * (warning['count'] > len(warning['rows']))}"
-            if warning["rows"]
-            else ""
-        )
-        for warning in report["warnings"]
-    ]
-    return "\n\n".join([*parts, "\n".join(["Warnings", *warnings]) if warnings else "No warnings"])
+    return "\n\n".join([*parts, _warnings_in_words(report["warnings"])])
+
+
+def _warnings_in_words(warnings: list[dict[str, Any]]) -> str:
+    lines = ["Warnings" if warnings else "No warnings"]
+    for warning in warnings:
+        lines.append(f"  {format_warning(warning)}")
+        if rows := warning["rows"]:
+            lines.append(f"    rows {', '.join(map(str, rows))}{', ...' * (warning['count'] > len(rows))}")
+    return "\n".join(lines)
 
 
 def convert(
@@ -121,24 +116,20 @@ def convert(
     from .. import formats
     from ..datasets.transfers import source_of
 
-    def check_free(path: Path) -> None:
-        if path.exists() and not overwrite:
-            raise AlreadyExists(f"{path} exists; choose another path or give --overwrite")
-
     formats.file_suffix(to)  # refuses an unknown format before the import
-    check_free(destination)
-    if not destination.parent.is_dir():
-        raise InvalidRequest(f"the folder {destination.parent} does not exist")
-    with _imported(source, option, destination.parent) as (view, scratch):
+    check_free(destination, overwrite)
+    if not (folder := destination.parent).is_dir():
+        raise InvalidRequest(f"the folder {folder} does not exist")
+    with _imported(source, option, folder) as (view, scratch):
         (scratch / "out").mkdir()
         written = formats.write(source_of(view), scratch / "out" / destination.name, to, lossy=lossy)
         for path in written:
-            check_free(destination.parent / path.name)
+            check_free(folder / path.name, overwrite)
         for path in written:
-            put_in_place(path, destination.parent / path.name)
-            print(destination.parent / path.name)
+            put_in_place(path, folder / path.name)
+            print(folder / path.name)
         for warning in view.commit.warnings:
-            print(printable(f"warning: {warning['code']} ({warning['count']:,}): {warning['message']}"))
+            print("warning:", format_warning(warning))
 
 
 def verify(

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from replayserve import Client
-from replayserve.errors import AlreadyExists, InvalidRequest
+from replayserve.errors import InvalidRequest
 
-from ..text import default_name, format_size, format_table, parse_pairs, printable
-from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Token, Url
+from ..text import default_name, format_size, format_table, format_warning, parse_pairs
+from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Token, Url, check_free
 
 
 def ls(url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
@@ -20,24 +20,18 @@ def ls(url: Url = None, token: Token = None, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps({"datasets": datasets, "buffers": buffers, "unavailable": unavailable}, indent=2))
         return
-    tables = []
-    if datasets:
-        rows = [
+    tables: dict[tuple[str, ...], list[Any]] = {
+        ("DATASET", "FORMAT", "EPISODES", "TRANSITIONS", "SIZE", "DEVICE"): [
             (d.name, d.format, d.total_episodes, d.total_transitions, format_size(d.nbytes), d.device)
             for d in datasets
-        ]
-        tables.append(
-            format_table([("DATASET", "FORMAT", "EPISODES", "TRANSITIONS", "SIZE", "DEVICE"), *rows])
-        )
-    if buffers:
-        rows = [
+        ],
+        ("BUFFER", "STEPS", "CAPACITY", "STREAMS", "SIZE", "DEVICE"): [
             (b.name, b.size, b.capacity, b.n_streams, format_size(b.nbytes), b.device or "-") for b in buffers
-        ]
-        tables.append(format_table([("BUFFER", "STEPS", "CAPACITY", "STREAMS", "SIZE", "DEVICE"), *rows]))
-    if unavailable:
-        causes = [(entry.name, entry.kind, entry.state, entry.cause) for entry in unavailable]
-        tables.append(format_table([("UNAVAILABLE", "KIND", "STATE", "CAUSE"), *causes]))
-    print("\n\n".join(tables) or f"{client.url} has no datasets or buffers")
+        ],
+        ("UNAVAILABLE", "KIND", "STATE", "CAUSE"): [(u.name, u.kind, u.state, u.cause) for u in unavailable],
+    }
+    text = "\n\n".join(format_table([headings, *rows]) for headings, rows in tables.items() if rows)
+    print(text or f"{client.url} has no datasets or buffers")
 
 
 def upload(
@@ -57,12 +51,10 @@ def upload(
     name = arguments[0] if len(arguments) == 2 else name or default_name(path)
     options: dict[str, Any] = parse_pairs(option or ())
     info = Client(url, token).upload(name, path, overwrite=overwrite, **options).info
-    print(
-        f"{info.name}: {info.format}, {info.total_episodes:,} episodes, "
-        f"{info.total_transitions:,} transitions"
-    )
+    counts = f"{info.total_episodes:,} episodes, {info.total_transitions:,} transitions"
+    print(f"{info.name}: {info.format}, {counts}")
     for warning in info.warnings:
-        print(printable(f"warning: {warning['code']} ({warning['count']:,}): {warning['message']}"))
+        print("warning:", format_warning(warning))
 
 
 def download(
@@ -76,9 +68,9 @@ def download(
     token: Token = None,
 ) -> None:
     """Export a dataset from a server."""
-    for written in [path, path.with_suffix(".zip")] if format == "minerva_csv" else [path]:  # its images
-        if written.exists() and not overwrite:
-            raise AlreadyExists(f"{written} exists; choose another path or give --overwrite")
+    check_free(path, overwrite)
+    if format == "minerva_csv":  # this format keeps its images in a zip beside the file
+        check_free(path.with_suffix(".zip"), overwrite)
     try:
         recipe = dict(json.loads(view or "{}"))
     except (ValueError, TypeError) as error:
@@ -96,9 +88,7 @@ def rm(
 ) -> None:
     """Delete datasets from a server."""
     client = Client(url, token)
+    delete = client.delete_buffer if buffer else client.delete
     for name in names:
-        if buffer:
-            client.delete_buffer(name)
-        else:
-            client.delete(name)
+        delete(name)
         print(f"deleted {name}")

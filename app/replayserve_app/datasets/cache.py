@@ -30,7 +30,7 @@ class _Entry:
 
 
 class DerivedCache:
-    """Least recently used goes first. Values have `nbytes`, or are bytes.
+    """A cache that evicts the least recently used entry first. Values must be bytes or have `nbytes`.
 
     Rebuilding a large table costs a hundred times what a batch does. So a few that are in use but do not
     fit are kept beyond `max_bytes`, in the *overflow*, and the log says so.
@@ -71,13 +71,14 @@ class DerivedCache:
                 self.misses += building is mine
             if building is mine:
                 return self._build(key, build, mine)
-            if not isinstance(building.exception(), Abandoned):  # or its client left, and this one takes over
+            # If the builder's client left, the loop goes round again and this thread takes over the build.
+            if not isinstance(building.exception(), Abandoned):
                 return building.result()
         return value
 
     def drop(self, unwanted: Callable[[Key], bool]) -> None:
         with self._lock:
-            for key in [key for key in (*self._entries, *self._overflow) if unwanted(key)]:
+            for key in filter(unwanted, [*self._entries, *self._overflow]):
                 self._remove(key)
 
     def drop_idle_overflow(self) -> None:

@@ -27,7 +27,7 @@ def _expert_torque(angle: Array, speed: Array) -> Array:
 
 def _simulate(episodes: int) -> tuple[Array, Array, Array, Array]:
     """Angles and speeds [episodes, T + 1], torques and rewards [episodes, T]."""
-    # The legacy generator's stream is frozen, which keeps the data the same under every NumPy.
+    # The legacy generator's output is frozen, which keeps the data the same under every NumPy.
     random = np.random.RandomState(0)
     skill = np.linspace(0, 1.3, episodes)  # the chance of an expert action
     angles, speeds = np.empty((2, episodes, _STEPS + 1))
@@ -39,9 +39,8 @@ def _simulate(episodes: int) -> tuple[Array, Array, Array, Array]:
         torque = np.where(random.rand(episodes) < skill, expert, random.uniform(-2, 2, episodes))
         torques[:, step] = torque = np.clip(torque, -_MAX_TORQUE, _MAX_TORQUE).astype(np.float32)
         rewards[:, step] = -(_wrapped(angle) ** 2 + 0.1 * speed**2 + 0.001 * torque**2)
-        speeds[:, step + 1] = np.clip(
-            speed + (1.5 * _GRAVITY * np.sin(angle) + 3 * torque) * _DT, -_MAX_SPEED, _MAX_SPEED
-        )
+        acceleration = 1.5 * _GRAVITY * np.sin(angle) + 3 * torque
+        speeds[:, step + 1] = np.clip(speed + acceleration * _DT, -_MAX_SPEED, _MAX_SPEED)
         angles[:, step + 1] = angle + speeds[:, step + 1] * _DT
     return angles, speeds, torques, rewards
 
@@ -67,19 +66,16 @@ def _recording(observations: Array, torques: Array, rewards: Array) -> Recording
         "timeouts": np.arange(steps) % _STEPS == _STEPS - 1,
     }
     recording = from_arrays(arrays, [], ReaderOptions())
-    recording.header.format = "demo"
-    recording.header.attributes = {
-        "environment": "Pendulum-v1",
-        "policy": "from random to expert, by episode",
-    }
+    header = recording.header
+    header.format = "demo"
+    header.attributes = {"environment": "Pendulum-v1", "policy": "from random to expert, by episode"}
     return recording
 
 
 def pendulum() -> Recording:
     angles, speeds, torques, rewards = _simulate(250)
-    return _recording(
-        np.stack([np.cos(angles), np.sin(angles), speeds], axis=-1).astype(np.float32), torques, rewards
-    )
+    observations = np.stack([np.cos(angles), np.sin(angles), speeds], axis=-1).astype(np.float32)
+    return _recording(observations, torques, rewards)
 
 
 def pendulum_pixels() -> Recording:

@@ -33,7 +33,7 @@ def store_with_progress(
 
 class Imports:
     def __init__(self, root: Path, spare: "Imports | None" = None):
-        """With `spare`, nothing is written under `root`: copies that it lacks are made there."""
+        """If `spare` is given, nothing is written under `root`, and missing copies are made in `spare`."""
         self._spare = spare
         self._folder = root / "imports"
         self._scratch = Scratch(root / "scratch")
@@ -58,7 +58,7 @@ class Imports:
         """The stored copy of what `identity` names, read anew unless it was made in this `state`."""
         folder = self._folder / digest(identity)
         source = {**identity, "state": digest([_READERS_VERSION, state])}
-        if _stands(folder, source):
+        if _is_current(folder, source):
             return folder
         if self._spare:
             return self._spare.of(identity, state, label, read)
@@ -68,7 +68,7 @@ class Imports:
             with read(scratch / "unpacked") as recording:
                 store_with_progress(scratch / "new", recording, label, source)
             with locked(self._folder / "lock"):
-                if not _stands(folder, source):  # or another server was quicker
+                if not _is_current(folder, source):  # another server may have imported it meanwhile
                     with suppress(FileNotFoundError):
                         self._scratch.retire(folder)
                     (scratch / "new").rename(folder)
@@ -85,8 +85,8 @@ class Imports:
                     self._scratch.retire(folder)
 
 
-def _stands(folder: Path, source: dict[str, Any]) -> bool:
-    """A damaged copy does not, and is made anew."""
+def _is_current(folder: Path, source: dict[str, Any]) -> bool:
+    """Whether `folder` holds an undamaged copy of `source` in its present state."""
     with suppress(BadFile):
         manifest = Manifest.load(folder)
         if manifest.source == source:

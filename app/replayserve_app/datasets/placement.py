@@ -29,10 +29,10 @@ class Placement(Protocol):
     def release(self, generation: Generation) -> None: ...
 
     def trouble(self) -> str | None:
-        """Why rows cannot be served just now, if so. Must not block."""
+        """Why rows cannot be served just now, or None if they can. This must not block."""
 
     def gauges(self) -> dict[str, tuple[str, float]]:
-        """Metrics by name, each with its meaning. Must not block."""
+        """Each gauge's help text and value, by name. This must not block."""
 
     def close(self) -> None: ...
 
@@ -49,9 +49,7 @@ class LocalPlacement:
         self.starting = True
 
     def place(self, name: str, generation: Generation) -> Backend:
-        backend = self._backends.get(generation.key)
-        if backend is None:
-            backend = self._new_backend(name, generation)
+        backend = self._backends.get(generation.key) or self._new_backend(name, generation)
         columns = generation.columns.copy()  # so that a further append cannot change some of them meanwhile
         try:
             backend.extend(columns)
@@ -80,18 +78,16 @@ class LocalPlacement:
         self, columns: Mapping[str, Column], rows: int, most_rows: int, replaced: LocalBackend | None = None
     ) -> LocalBackend:
         """Rows for a replay buffer; see `buffers.contents.RowAllocator`."""
-        if self._torch_device is None:
+        if (device := self._torch_device) is None:
             return NumbaBackend({name: lazy_zeros(column, most_rows) for name, column in columns.items()})
         from replayserve._gather.torch_backend import TorchBackend
 
         # A GPU's memory is taken at once, so a second set of rows might not fit beside the first.
-        backend = replaced or TorchBackend(columns, self._torch_device)
+        backend = replaced or TorchBackend(columns, device)
         try:
             backend.reserve(columns, rows)
         except DeviceFull as error:
-            raise TooLarge(
-                f"this capacity does not fit on {self._torch_device}; lower it ({error})"
-            ) from error
+            raise TooLarge(f"this capacity does not fit on {device}; lower it ({error})") from error
         return backend
 
     def release(self, generation: Generation) -> None:
@@ -117,7 +113,7 @@ def lazy_zeros(column: Column, rows: int) -> Array:
 
 
 def _choose_device(nbytes: int) -> tuple[str | None, str]:
-    """For "auto": a torch device or None, and why.
+    """Choose the device for "auto". Return a torch device, or None for the CPU, and the reason.
 
     Replies leave through the host's memory, so rows that are there already are served faster.
     """
@@ -141,9 +137,7 @@ def _torch_device(device: str) -> str | None:
         return "cpu"
     import torch
 
-    index = int(device.partition(":")[2] or 0)
-    if index < torch.cuda.device_count():
+    index, count = int(device.partition(":")[2] or 0), torch.cuda.device_count()
+    if index < count:
         return f"cuda:{index}"
-    raise InvalidRequest(
-        f"--device {device}: torch sees {torch.cuda.device_count()} CUDA devices; use --device cpu"
-    )
+    raise InvalidRequest(f"--device {device}: torch sees {count} CUDA devices; use --device cpu")

@@ -5,12 +5,12 @@ import logging
 import math
 import os
 import resource
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
 from replayserve._private_server import module_command
@@ -25,6 +25,8 @@ logger = logging.getLogger("replayserve")
 
 _POLL_SECONDS = 0.1
 _REFUSED = 65  # the exit status after a refusal, which is then on standard output as JSON
+# The libraries' thread pools and memory pools would use up the memory limit before any data is read.
+_FRUGAL_ENV = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 @dataclass
@@ -38,30 +40,21 @@ def parse_upload(
     body: Path, staged: Path, options: ReaderOptions, label: str, key: str | None, limits: ParseLimits
 ) -> None:
     """Store the file `body` as the dataset folder `staged`."""
-    job: dict[str, Any] = {
+    job = {
         "body": str(body),
         "staged": str(staged),
         "label": label,
         "key": key,
         "limits": asdict(limits),
-    }
-    job |= {"options": options.model_dump(mode="json", exclude_defaults=True), "server": os.getpid()}
-    # Thread pools would spend the memory limit on stacks. Tokens are none of the parser's business.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("REPLAYSERVE_")}
-    environment |= {
-        "OPENBLAS_NUM_THREADS": "1",
-        "OMP_NUM_THREADS": "1",
-        "ARROW_DEFAULT_MEMORY_POOL": "system",
+        "options": options.model_dump(mode="json", exclude_defaults=True),
+        "server": os.getpid(),
     }
     job_file = staged.with_name("job.json")
     job_file.write_text(json.dumps(job))
-    with subprocess.Popen(
-        [*module_command(__name__), job_file],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=environment,
-    ) as parser:
+    # The parser reads untrusted files, so it is not given the server's settings, which include its tokens.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("REPLAYSERVE_")}
+    command = [*module_command(__name__), str(job_file)]
+    with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment | _FRUGAL_ENV) as parser:
         try:
             answer, complaints = _wait_for(parser, limits.seconds, label)
         finally:
@@ -69,8 +62,9 @@ def parse_upload(
     if parser.returncode == 0:
         return
     if parser.returncode == _REFUSED:
-        refusal = json.loads(answer)
-        raise BY_CODE[refusal["code"]](refusal["detail"])
+        with suppress(json.JSONDecodeError, UnicodeDecodeError):  # a library may have printed there too
+            refusal = json.loads(answer)
+            raise BY_CODE[refusal["code"]](refusal["detail"])
     last_words = complaints[-2000:].decode(errors="replace").strip()
     logger.warning("the reader of %s ended with status %d: %s", label, parser.returncode, last_words)
     raise BadFile(
@@ -79,12 +73,12 @@ def parse_upload(
     )
 
 
-def _wait_for(parser: subprocess.Popen[bytes], seconds: float, label: str) -> tuple[bytes, bytes]:
-    """Gives its standard output and error."""
+def _wait_for(parser: Popen[bytes], seconds: float, label: str) -> tuple[bytes, bytes]:
+    """Wait up to `seconds` for the parser to exit, and return its standard output and standard error."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         check_wanted()
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(TimeoutExpired):
             return parser.communicate(timeout=min(left, _POLL_SECONDS))
     raise TooLarge(f"reading {label} took over {seconds:g} s, the server's parse_seconds")
 
@@ -98,19 +92,12 @@ def _parse(job: dict[str, Any]) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (limits.memory_bytes,) * 2)
     scratch = staged.with_name("unpacked")
     scratch.mkdir()
-    options = ReaderOptions(**job["options"])
+    body, options, max_bytes = Path(job["body"]), ReaderOptions(**job["options"]), limits.expanded_bytes
     try:
         with open_recording(
-            Path(job["body"]),
-            options,
-            scratch=scratch,
-            untrusted=True,
-            max_bytes=limits.expanded_bytes,
-            label=label,
+            body, options, scratch=scratch, untrusted=True, max_bytes=max_bytes, label=label
         ) as recording:
-            room = limits.expanded_bytes // sum(
-                column.row_bytes for column in recording.header.columns.values()
-            )
+            room = max_bytes // sum(column.row_bytes for column in recording.header.columns.values())
 
             def count(steps: int) -> None:
                 nonlocal room
@@ -118,9 +105,7 @@ def _parse(job: dict[str, Any]) -> None:
                 if os.getppid() != job["server"]:
                     sys.exit("the server has gone")
                 if room < 0:
-                    raise TooLarge(
-                        f"{label} expands beyond the server's max_expanded_bytes, {limits.expanded_bytes:,}"
-                    )
+                    raise TooLarge(f"{label} expands beyond the server's max_expanded_bytes, {max_bytes:,}")
 
             writing.create(staged, recording, key=job["key"], progress=count)
     except MemoryError:
@@ -135,6 +120,6 @@ def _parse(job: dict[str, Any]) -> None:
 if __name__ == "__main__":
     try:
         _parse(json.loads(Path(sys.argv[1]).read_text()))
-    except Error as problem:
-        json.dump({"code": problem.code, "detail": str(problem)}, sys.stdout)
+    except Error as error:
+        json.dump({"code": error.code, "detail": str(error)}, sys.stdout)
         sys.exit(_REFUSED)

@@ -1,6 +1,6 @@
 """Stored datasets, placed on their devices and seen through cached views.
 
-Methods that may block are for worker threads. Those named `peek` never do.
+Methods named `peek_*` never block, and return None on a cache miss. Call the others from a thread pool.
 """
 
 import threading
@@ -22,7 +22,7 @@ from ..sampling.views import PLAIN_RECIPE, View, derived_view, plain_view, view_
 from ..store.catalog import Catalog
 from ..store.generation import Generation
 from ..store.manifest import Commit
-from .cache import DerivedCache
+from .cache import DerivedCache, Key
 from .placement import Placement
 
 
@@ -37,26 +37,27 @@ class ServedDatasets:
         self._placing = threading.Lock()
 
     def peek_view(self, name: str, pin: str | None, recipe: Recipe | None) -> View | None:
-        generation = self.catalog.peek(name)
-        if generation is None:
-            return None
-        return self.cache.peek(view_key(generation, generation.commit(pin or None, name).fingerprint, recipe))
+        if generation := self.catalog.peek(name):
+            return self.cache.peek(view_key(generation, generation.commit(pin, name).fingerprint, recipe))
+        return None
 
     def view(self, name: str, pin: str | None = None, recipe: Recipe | None = None) -> View:
         generation = self.catalog.get(name)
-        commit = generation.commit(pin or None, name)
-        return self._view(generation, commit, self._backend(name, generation), recipe)
+        return self._view(generation, generation.commit(pin, name), self._backend(name, generation), recipe)
 
     def peek_windows(self, view: View, content: WindowContent) -> Numbering | None:
         return self.cache.peek((*view.key, "windows", content.shortest_episode))
 
     def windows(self, view: View, content: WindowContent) -> Numbering:
-        return self.cache.get(
-            (*view.key, "windows", content.shortest_episode), lambda: view.number_windows(content)
-        )
+        key = (*view.key, "windows", content.shortest_episode)
+        return self.cache.get(key, lambda: view.number_windows(content))
 
     def returns_to_go(self, view: View, gamma: float) -> ReturnsToGo:
-        """Starts empty, so it is quick. Sized with room to spare, so that it outlasts most appends."""
+        """The cached returns of a view's rows.
+
+        They are filled in as episodes are drawn, so this is quick. There is room for more rows than the
+        dataset has, so that most appends keep the same entry.
+        """
         rows = 1 << view.commit.rows.bit_length()
         key = (view.generation.key, None, "returns", view.table.reward_map.tobytes(), gamma, rows)
         return self.cache.get(key, lambda: ReturnsToGo(rows, gamma))
@@ -65,7 +66,7 @@ class ServedDatasets:
         return self.cache.peek((*view.key, "statistics"))
 
     def statistics(self, view: View) -> bytes:
-        """As JSON."""
+        """A view's statistics, already encoded as JSON."""
         return self.cache.get(
             (*view.key, "statistics"),
             lambda: to_json(compute_statistics(view.table, view.commit.action_size), inf_nan_mode="null"),
@@ -73,7 +74,7 @@ class ServedDatasets:
 
     def info(self, name: str, pin: str | None = None, recipe: Recipe | None = None) -> dict[str, Any]:
         generation = self.catalog.get(name)
-        commit = generation.commit(pin or None, name)
+        commit = generation.commit(pin, name)
         info = {"name": name, **generation.describe(commit), "read_only": self.catalog.is_read_only(name)}
         backend = self._backend(name, generation)
         info |= backend.describe()
@@ -97,8 +98,8 @@ class ServedDatasets:
                 infos.append(self.info(name))
             except NotFound:  # deleted meanwhile
                 continue
-            except BadFile as problem:
-                refused.append(unavailable(name, problem))
+            except BadFile as error:
+                refused.append(unavailable(name, error))
         return {"datasets": infos, "unavailable": refused}
 
     def sweep(self) -> None:
@@ -108,12 +109,9 @@ class ServedDatasets:
         self.cache.drop_idle_overflow()
         for gone in self._placed.keys() - live:
             with self._placing:
-                self._release(gone)
+                if placed := self._placed.pop(gone, None):
+                    self.placement.release(placed[0])
         self.catalog.scratch.remove_retired()
-
-    def _release(self, key: int) -> None:
-        if placed := self._placed.pop(key, None):
-            self.placement.release(placed[0])
 
     def _view(self, generation: Generation, commit: Commit, backend: Backend, recipe: Recipe | None) -> View:
         key = view_key(generation, commit.fingerprint, recipe)
@@ -124,7 +122,7 @@ class ServedDatasets:
         )
 
     def _backend(self, name: str, generation: Generation) -> Backend:
-        """It has the rows of every commit that `generation` had before this call."""
+        """A back end with the rows of every commit that `generation` had before this call."""
         placed = self._placed.get(generation.key)
         if placed and placed[1] is generation.latest:
             return placed[2]
@@ -132,10 +130,10 @@ class ServedDatasets:
             latest = generation.latest
             backend = self.placement.place(name, generation)
             self._placed[generation.key] = generation, latest, backend
-        # Most plain views of earlier fingerprints are never used again, and the others are soon rebuilt.
-        self.cache.drop(
-            lambda key: (
-                key[0] == generation.key and key[1] != latest.fingerprint and key[2:] == (PLAIN_RECIPE,)
-            )
-        )
+
+        def is_earlier_plain_view(key: Key) -> bool:
+            return key[0] == generation.key and key[1] != latest.fingerprint and key[2:] == (PLAIN_RECIPE,)
+
+        # Most of these are never used again, and the others are quick to rebuild.
+        self.cache.drop(is_earlier_plain_view)
         return backend

@@ -1,4 +1,4 @@
-"""From the paths that the user names to imported, named datasets."""
+"""Finding the sources that the settings name, giving them dataset names, and importing them."""
 
 import logging
 import os
@@ -29,9 +29,8 @@ def reader_options(values: dict[str, Any]) -> ReaderOptions:
     try:
         return ReaderOptions(**values)
     except ValidationError as error:
-        raise InvalidRequest(
-            f"{invalid(error.errors())}. Reader options: {', '.join(ReaderOptions.model_fields)}"
-        ) from None
+        known = ", ".join(ReaderOptions.model_fields)
+        raise InvalidRequest(f"{invalid(error.errors())}. Reader options: {known}") from None
 
 
 def import_all(settings: Settings) -> dict[str, Path]:
@@ -56,10 +55,10 @@ def import_all(settings: Settings) -> dict[str, Path]:
         options = reader_options(shared | own)
         try:
             imported[name] = imports.of_file(path, options)
-        except Error as problem:
+        except Error as error:
             if was_named:
                 raise
-            logger.warning("skipped %s: %s", path, problem)
+            logger.warning("skipped %s: %s", path, error)
     if settings.demo or (settings.demo_if_empty and not sources):
         for name, simulate in demo.DATASETS.items():
             if name not in imported:
@@ -76,7 +75,7 @@ def _imports(settings: Settings) -> Imports:
 
 
 def _sources(settings: Settings) -> Iterator[tuple[str, Path, bool]]:
-    """Name, path, and whether the user named that very path."""
+    """Yield each source's name and path, and whether the user named it rather than its parent folder."""
     configured = [(name, Path(table["path"])) for name, table in settings.datasets.items() if "path" in table]
     for name, path in [*map(_split_name, settings.paths), *configured]:
         if not path.is_dir() or is_dataset(path):

@@ -28,7 +28,7 @@ _FRAME_START = b"\x84\xa4meta"
 @dataclass
 class Upload:
     body: Path
-    is_frame: bool  # as its Content-Type says; the first bytes can say so too
+    is_frame: bool  # according to its Content-Type; a frame is also recognised by its first bytes
     options: formats.ReaderOptions
     label: str
     key: str | None
@@ -44,33 +44,37 @@ class Destination:
     key: str | None  # the request's idempotency key
 
     def is_pending(self) -> bool:
-        """False if an earlier try of this request has stored it. Raises if it may not be stored."""
+        """Whether the dataset still has to be stored, which it need not be if an earlier try succeeded.
+
+        Raises if it may not be stored under this name.
+        """
         return self.catalog.check_creatable(self.name, overwrite=self.overwrite, key=self.key)
 
     def store(self, recording: Recording, scratch: Path) -> None:
-        writing.create(scratch / "staged", recording, key=self.key)
-        self._publish(scratch)
+        staged = scratch / "staged"
+        writing.create(staged, recording, key=self.key)
+        self._publish(staged)
+
+    def store_view(self, view: View, scratch: Path) -> None:
+        self.store(recording_of(view), scratch)
 
     def store_upload(self, upload: Upload, settings: Settings) -> None:
-        if (recording := _read_frame(upload, settings)) is not None:
+        if recording := _read_frame(upload, settings):
             return self.store(recording, upload.body.parent)
-        _parse(upload, upload.body.with_name("staged"), settings)
-        self._publish(upload.body.parent)
+        self._publish(_parse(upload, settings))
 
-    def _publish(self, scratch: Path) -> None:
-        self.catalog.publish(self.name, scratch / "staged", overwrite=self.overwrite, key=self.key)
+    def _publish(self, staged: Path) -> None:
+        self.catalog.publish(self.name, staged, overwrite=self.overwrite, key=self.key)
 
 
 def append(catalog: Catalog, name: str, upload: Upload, settings: Settings) -> Commit:
     if upload.options.discrete_action is None:
-        # A few episodes say little about their actions, and the dataset knows.
+        # A few episodes are not enough to infer the kind of action from, so use the dataset's.
         discrete = catalog.get(name).header.discrete_action
         upload.options = upload.options.model_copy(update={"discrete_action": discrete})
     recording = _read_frame(upload, settings)
-    if recording is None:
-        staged = upload.body.with_name("staged")
-        _parse(upload, staged, settings)
-        recording = recording_of(whole_view(Generation.open(staged)))
+    if not recording:
+        recording = recording_of(whole_view(Generation.open(_parse(upload, settings))))
     return catalog.append(name, recording, key=upload.key)
 
 
@@ -97,12 +101,15 @@ def _add_to_bundle(bundle: zipfile.ZipFile, path: Path, name: Path) -> None:
 
 
 def whole_view(generation: Generation) -> View:
-    """All of a dataset that is not being served."""
+    """A view of a whole dataset that is not being served, such as one in a scratch folder."""
     return plain_view(generation, generation.latest, NumbaBackend(generation.columns))
 
 
 def source_of(view: View) -> EpisodeTable:
-    """The view for writers. Its rows may lack the highest action, so today's `action_size` is declared."""
+    """The view as exporters read it.
+
+    A view may lack the highest discrete action, so its header declares the whole dataset's `action_size`.
+    """
     table = view.source()
     if table.header.discrete_action:
         return replace(table, header=replace(table.header, action_size=view.commit.action_size))
@@ -128,7 +135,10 @@ def _read_frame(upload: Upload, settings: Settings) -> Recording | None:
     return formats.from_arrays(decoded.arrays, tuples, upload.options)
 
 
-def _parse(upload: Upload, staged: Path, settings: Settings) -> None:
+def _parse(upload: Upload, settings: Settings) -> Path:
+    """Read an uploaded file in the sandbox, and return the folder that holds it as a stored dataset."""
+    staged = upload.body.with_name("staged")
     limits = ParseLimits(settings.parse_seconds, settings.parse_memory_bytes, settings.max_expanded_bytes)
     parse_upload(upload.body, staged, upload.options, upload.label, upload.key, limits)
     check_names(Manifest.load(staged).header.columns, settings)
+    return staged

@@ -19,7 +19,7 @@ class Maintenance:
         """`watch_requests` is the HTTP layer's own periodic task."""
         self._service = service
         self._periods = {watch_requests: 0.5, self._follow_parent: 0.5, self._sweep: 1, self._save_buffers: 1}
-        # A task per buffer, so that a busy one does not hold up the saving of the others.
+        # Each buffer has its own task, so that a busy one does not hold up the saving of the others.
         self._saving: dict[SharedBuffer, asyncio.Task[None]] = {}
 
     @asynccontextmanager
@@ -41,11 +41,8 @@ class Maintenance:
     async def _save_buffers(self) -> None:
         self._saving = {shared: task for shared, task in self._saving.items() if not task.done()}
         for shared in list(self._service.buffers.by_name.values()) if self._service.ready else ():
-            if (
-                isinstance(shared.buffer, DurableBuffer)
-                and shared.buffer.has_unsaved
-                and shared not in self._saving
-            ):
+            has_unsaved = isinstance(shared.buffer, DurableBuffer) and shared.buffer.has_unsaved
+            if has_unsaved and shared not in self._saving:
                 self._saving[shared] = asyncio.create_task(self._service.upkeep(shared))
 
 

@@ -14,9 +14,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from .service import Service
 
-Gauges = dict[str, tuple[str, float]]  # by name: the meaning and the value
+Gauges = dict[str, tuple[str, float]]  # maps a gauge's name to its help text and its value
 
-_MAX_NAMES = 256  # later ones are counted together, as "(other)"
+_MAX_NAMES = 256  # further datasets and buffers are counted together, as "(other)"
 _CPU_SECONDS = "process_cpu_seconds"
 _SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
 
@@ -32,20 +32,15 @@ class Metrics:
 
         self.stalled = counter("stalled_connections", "Connections dropped because they made no progress")
         requests = counter("requests", "Requests answered", "method", "route", "status")
-        seconds = Histogram(
-            "replayserve_request_seconds",
-            "Time until a reply was sent",
-            ["route"],
-            buckets=_SECONDS,
-            registry=registry,
-        )
-        # Finding a labelled series costs more than counting in it.
+        name, meaning = "replayserve_request_seconds", "Time until a reply was sent"
+        seconds = Histogram(name, meaning, ["route"], buckets=_SECONDS, registry=registry)
+        # Looking up a metric by its labels costs more than updating it, so the look-ups are cached.
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         self._traffic = (
             counter("batches", "Batches served", "kind", "name"),
             counter("sent_bytes", "Bytes of batches served, before compression", "kind", "name"),
         )
-        self._series: dict[tuple[str, str], list[Counter]] = {}
+        self._by_name: dict[tuple[str, str], list[Counter]] = {}
         # These are counted elsewhere, but must be counters here to be summed over workers.
         self._totals = {
             Counter(_CPU_SECONDS, "User and system CPU time", registry=registry): 0.0,
@@ -55,6 +50,7 @@ class Metrics:
         self._catching_up = threading.Lock()
 
     def catch_up(self) -> None:
+        """Bring the counters of CPU time and of cache hits and misses up to date."""
         cache = self._service.datasets.cache if self._service.ready else None
         with self._catching_up:
             totals = time.process_time(), cache.hits if cache else 0, cache.misses if cache else 0
@@ -67,20 +63,20 @@ class Metrics:
         self._seconds(route).observe(seconds)
 
     def count_batches(self, kind: str, name: str, batches: int, nbytes: int) -> None:
-        labels = kind, name if (kind, name) in self._series or len(self._series) < _MAX_NAMES else "(other)"
-        if labels not in self._series:
-            self._series[labels] = [counter.labels(*labels) for counter in self._traffic]
-        self._series[labels][0].inc(batches)
-        self._series[labels][1].inc(nbytes)
+        labels = kind, name if (kind, name) in self._by_name or len(self._by_name) < _MAX_NAMES else "(other)"
+        if labels not in self._by_name:
+            self._by_name[labels] = [counter.labels(*labels) for counter in self._traffic]
+        self._by_name[labels][0].inc(batches)
+        self._by_name[labels][1].inc(nbytes)
 
     def exposition(self) -> bytes:
-        """With several workers, counters are their sums, and gauges the answering worker's."""
+        """The text of /metrics. Counters are summed over all workers, and gauges are this worker's own."""
         self.catch_up()
         counted: Any = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             counted = multiprocess.MultiProcessCollector(None)
-        present: Any = self
-        return prometheus_client.generate_latest(counted) + prometheus_client.generate_latest(present)
+        scraped: Any = self
+        return prometheus_client.generate_latest(counted) + prometheus_client.generate_latest(scraped)
 
     def collect(self) -> Iterator[Metric]:
         """The metrics that are read at each scrape instead of being counted."""

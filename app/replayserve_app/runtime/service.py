@@ -51,7 +51,7 @@ class Service:
             placement = RayPlacement(settings)
         compile_kernels()
         self.datasets = ServedDatasets(catalog, placement, DerivedCache(settings.cache_bytes))
-        self.datasets.listing()  # places each one
+        self.datasets.listing()  # this places every dataset on its device
         self.buffers = ServedBuffers(settings, local)
         placement.starting = local.starting = False
         _tune_memory()
@@ -69,7 +69,7 @@ class Service:
             return await self.look_up(self.buffers.open, name)
 
     def close(self) -> None:
-        """Once no request is running."""
+        """Stop the threads, and close the buffers and back ends. Call this once no request is running."""
         self.threads.close()
         if self.ready:
             self.buffers.close()
@@ -77,7 +77,11 @@ class Service:
             self.datasets.placement.close()
 
     async def upkeep(self, shared: SharedBuffer, *, only_if_needed: bool = False) -> None:
-        """A failure loses nothing: the steps are in the journal, and the next upkeep tries again."""
+        """Save and sync a durable buffer.
+
+        A failure is only logged, since it loses nothing: the steps are in the journal, and the next upkeep
+        tries again.
+        """
         try:
             async with shared.turn() as buffer:
                 if isinstance(buffer, DurableBuffer) and (buffer.needs_upkeep or not only_if_needed):

@@ -1,4 +1,4 @@
-"""The server's settings. A flag wins over a REPLAYSERVE_<NAME> variable, and that over the config file."""
+"""The server's settings. Flags override REPLAYSERVE_<NAME> variables, which override the config file."""
 
 import ipaddress
 import os
@@ -28,7 +28,7 @@ def _size(text: str) -> Any:
 
 
 def _share_of_descriptors(divisor: int, most: int) -> Any:
-    """The server raises its own limit to the hard one."""
+    """A field whose default is a share of the hard limit on open files, to which `serve` raises its limit."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return Field(default=most if hard == resource.RLIM_INFINITY else min(hard // divisor, most), ge=1)
 
@@ -38,7 +38,7 @@ class Settings(BaseSettings):
 
     paths: Words = []
     option: Words = []  # KEY=VALUE reader options for every path
-    datasets: dict[str, dict[str, Any]] = {}  # by name: `path` and reader options
+    datasets: dict[str, dict[str, Any]] = {}  # each dataset's `path` and reader options, by its name
     demo: bool = False
     demo_if_empty: bool = False
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("replayserve"))

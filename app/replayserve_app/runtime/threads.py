@@ -22,12 +22,12 @@ class Threads:
     """A pool for each kind of work, so that slow work holds up only its own kind."""
 
     def __init__(self) -> None:
-        self.gathering = Pool(min(32, CORES + 1), "gather")  # work in proportion to a request or its reply
-        self.lookups = Pool(8, "look-up")  # work that may wait for the disk, but reads no column whole
+        self.gathering = Pool(min(32, CORES + 1), "gather")  # for work that grows with a request's size
+        self.lookups = Pool(8, "look-up")  # for work that may wait for the disk, but reads no whole column
         self.views = Pool(8, "derive")
         self.statistics = Pool(4, "summarise")
 
     def close(self) -> None:
-        """Waits only for gathering, which may be writing to a buffer."""
+        """Shut the pools down. This waits only for the gathering pool, which may be writing to a buffer."""
         for pool in (self.gathering, self.lookups, self.views, self.statistics):
             pool.shutdown(wait=pool is self.gathering, cancel_futures=True)

@@ -1,4 +1,4 @@
-"""Reading all that a data folder stores, to find the damage that opening it does not."""
+"""Reading everything in a data folder, to find damage that the quick checks at opening miss."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -18,7 +18,10 @@ from ..store.manifest import MANIFEST, Manifest
 
 
 def findings(root: Path, names: list[str]) -> Iterator[dict[str, str]]:
-    """Each has `kind`, `name`, `state` ("ok", or as in a listing) and `cause`. No `names` means all."""
+    """Check the datasets and buffers called `names`, or all of them if `names` is empty.
+
+    Each finding has a `kind`, a `name`, a `cause`, and a `state` that is "ok" or one of those in a listing.
+    """
     if not root.is_dir():
         raise NotFound(f"there is no data folder {root}; give --data-dir")
     stored: list[tuple[str, str, Callable[[Path], None], Path]] = [
@@ -41,8 +44,8 @@ def findings(root: Path, names: list[str]) -> Iterator[dict[str, str]]:
             check(path)
         except NotFound:  # another program's file
             continue
-        except Error as problem:
-            yield {"kind": kind, **unavailable(name, problem)}
+        except Error as error:
+            yield {"kind": kind, **unavailable(name, error)}
         else:
             yield {"kind": kind, "name": name, "state": "ok", "cause": ""}
 
@@ -61,15 +64,18 @@ def _verify_dataset(folder: Path) -> None:
 def _verify_import(folder: Path) -> None:
     try:
         _verify_dataset(folder)
-    except Damaged as problem:
+    except Damaged as error:
         raise Damaged(
-            f"its stored copy is damaged: {problem.cause}; stop the server and remove {folder}, "
+            f"its stored copy is damaged: {error.cause}; stop the server and remove {folder}, "
             "to have it made again"
         ) from None
 
 
 def _verify_buffer(path: Path) -> None:
-    """As a restore would, but in bounded memory. A buffer that a server has open was checked then."""
+    """Make the checks that a restore makes, but in bounded memory.
+
+    A buffer that a server has open cannot be checked here, but the server checked it when it restored it.
+    """
     with reading(path), ExitStack() as stack:
         lock = JournalLock(path, "`replayserve verify`")
         stack.callback(lock.release, keep_progress=True)

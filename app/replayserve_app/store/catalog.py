@@ -25,13 +25,12 @@ from .disk import Stamp, locked, stamp, sync_path
 from .generation import Generation
 from .manifest import GENERATION_NAME, MANIFEST, Commit, Manifest
 from .scratch import Scratch
-from .writing import conform
 
 logger = logging.getLogger("replayserve")
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 _DRAFT = "manifest.draft"
-_HIDDEN_PREFIXES = ".nfs", ".fuse_hidden"  # what those file systems call a removed file that is still open
+_HIDDEN_PREFIXES = ".nfs", ".fuse_hidden"  # NFS and FUSE give these to removed files that are still open
 _LOCK_FILES = 256  # names share locks, so that lock files do not pile up
 
 
@@ -48,7 +47,7 @@ def check_name(name: str) -> str:
 class _Opened:
     generation: Generation
     manifest_path: str
-    manifest_stamp: Stamp | None  # None once this process has written to it
+    manifest_stamp: Stamp | None  # None after this process has written to the dataset
 
     def is_current(self) -> bool:
         return self.manifest_stamp is not None and stamp(self.manifest_path) == self.manifest_stamp
@@ -63,13 +62,13 @@ class Catalog:
         read_only: bool = False,
         max_columns: int | None = None,
     ):
-        """`imported` are the imported folders of named files, which are served read-only."""
+        """`imported` maps names to the stored copies of source files. Those datasets are read-only."""
         self._datasets = root / "datasets"
         self._locks = root / "locks"
         self._read_only, self._max_columns = read_only, max_columns
         self._imported = {name: Generation.open(folder) for name, folder in imported.items()}
         self._opened: dict[str, _Opened] = {}
-        # The cause, and the stamps of the files then. Finding damage can take long, so it is done once.
+        # Finding damage can take long, so its cause is remembered for as long as the files' stamps stay.
         self._damaged: dict[str, tuple[str, list[Stamp | None]]] = {}
         self._opening = threading.Lock()
         self.scratch = Scratch(
@@ -89,15 +88,14 @@ class Catalog:
     def peek(self, name: str) -> Generation | None:
         """The dataset, if it is open and no process has changed it. Costs one stat."""
         opened = self._opened.get(name)
-        if opened is not None and opened.is_current():
+        if opened and opened.is_current():
             return opened.generation
         return self._imported.get(name)
 
     def get(self, name: str) -> Generation:
-        generation = self.peek(name) or self._open(name)
-        if generation is None:
-            raise self._not_found(name)
-        return generation
+        if generation := self.peek(name) or self._open(name):
+            return generation
+        raise self._not_found(name)
 
     def readable(self) -> dict[str, Generation]:
         """Every dataset that can be opened, by name."""
@@ -108,7 +106,7 @@ class Catalog:
         return generations
 
     def live_generations(self) -> set[int]:
-        """Let go of the files of what was deleted or overwritten, and give the keys of the rest."""
+        """Close the datasets that were deleted or overwritten, and return the keys of those still open."""
         for name, opened in list(self._opened.items()):
             if not opened.is_current():
                 with suppress(BadFile):
@@ -129,7 +127,7 @@ class Catalog:
             )
 
     def check_creatable(self, name: str, *, overwrite: bool, key: str | None) -> bool:
-        """Whether there is anything to do: not if the write with this key is already stored."""
+        """Raise unless `name` may be created. Return False if the write with this `key` is already stored."""
         self.check_writable(check_name(name))
         folder = self._datasets / name
         if not (folder / MANIFEST).exists():
@@ -147,7 +145,7 @@ class Catalog:
         return True
 
     def publish(self, name: str, staged: Path, *, overwrite: bool, key: str | None) -> None:
-        """Move the whole dataset `staged`, in a scratch folder, into place."""
+        """Move a finished dataset from the scratch folder `staged` into the store, under `name`."""
         folder, manifest = self._datasets / name, Manifest.load(staged)
         with self._writing(name):
             if not self.check_creatable(name, overwrite=overwrite, key=key):
@@ -160,7 +158,7 @@ class Catalog:
                     (staged / MANIFEST).replace(folder / MANIFEST)
                     sync_path(folder)
                 finally:
-                    with suppress(BadFile, NotFound):  # a damaged manifest may name the wrong one
+                    with suppress(BadFile, NotFound):  # a damaged manifest may name the wrong generation
                         self._forget_stamp(name)
                         self._retire_other_generations(self.get(name))
             else:
@@ -173,7 +171,7 @@ class Catalog:
             generation = self.get(name)
             if key in generation.by_key:
                 return generation.by_key[key]
-            fitted = conform(recording, generation.header)
+            fitted = writing.conform(recording, generation.header)
             try:
                 manifest = Manifest.load(generation.folder)
                 return writing.append(generation.folder, manifest, generation.latest, fitted, key=key)
@@ -186,7 +184,8 @@ class Catalog:
         with self._writing(name):
             if not re.fullmatch(NAME_PATTERN, name) or not (folder / MANIFEST).exists():
                 raise self._not_found(name)
-            # This needs no free space, so a full disk can be cleared. A folder with no manifest is remains.
+            # Unlinking needs no free space, so a full disk can be cleared. After a crash at this point, the
+            # next start removes the folder, because it has no manifest.
             (folder / MANIFEST).unlink()
             sync_path(folder)
             self._forget_stamp(name)
@@ -196,12 +195,11 @@ class Catalog:
     def _not_found(self, name: str) -> NotFound:
         names = self.names()
         known = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-        return NotFound(
-            f"there is no dataset {name!r:.200}; " + (f"there are: {known}" if names else "there are none")
-        )
+        hint = f"there are: {known}" if names else "there are none"
+        return NotFound(f"there is no dataset {name!r:.200}; {hint}")
 
     def _check_room(self, name: str, columns: int) -> None:
-        """Each column is a memory map, and the system allows a process only so many."""
+        """Enforce `max_columns`. Each column is a memory map, and a process may have only so many."""
         others = [opened.generation for other, opened in self._opened.copy().items() if other != name]
         total = columns + sum(len(each.header.columns) for each in [*self._imported.values(), *others])
         if self._max_columns and total > self._max_columns:
@@ -211,7 +209,7 @@ class Catalog:
             )
 
     def _forget_stamp(self, name: str) -> None:
-        """A coarse clock could give two manifests one stamp, so a process does not rely on it for its own."""
+        """Force a reload after this process writes, since a coarse clock may give two manifests one stamp."""
         with self._opening:
             if name in self._opened:
                 self._opened[name].manifest_stamp = None
@@ -239,12 +237,12 @@ class Catalog:
                 try:
                     manifest = Manifest.load(folder)
                     generation = old.generation.follow(manifest) if old else Generation(folder, manifest)
-                except BadFile as problem:
+                except BadFile as error:
                     if stamp(folder / MANIFEST) != manifest_stamp:
                         continue  # another process replaced it meanwhile
-                    if isinstance(problem, Damaged):
-                        self._damaged[name] = str(problem), _stamps_in(folder)
-                        logger.warning("%s", problem)
+                    if isinstance(error, Damaged):
+                        self._damaged[name] = str(error), _stamps_in(folder)
+                        logger.warning("%s", error)
                     raise
                 if not self._read_only:
                     generation.store_missing_checksum()
@@ -256,7 +254,7 @@ class Catalog:
         for name in range(_LOCK_FILES):  # made now, since a full disk might not allow it later
             (self._locks / str(name)).touch()
         for folder in self._datasets.iterdir():
-            # A held lock is another server at work. A damaged dataset is left for its owner to look at.
+            # Skip a dataset that another server has locked, and leave a damaged one for its owner to inspect.
             with suppress(OSError, BadFile), self._writing(folder.name, wait=False):
                 if generation := self._open(folder.name):
                     self._retire_other_generations(generation)
@@ -277,7 +275,10 @@ def _stamps_in(folder: Path) -> list[Stamp | None]:
 
 
 def _is_remains(folder: Path) -> bool:
-    """Of an interrupted deletion. --data-dir may be a folder in which users keep `datasets` of their own."""
+    """Whether `folder` holds only what an interrupted deletion leaves behind.
+
+    Anything else must be kept, because --data-dir may be a folder where users have their own `datasets`.
+    """
     return all(
         GENERATION_NAME.fullmatch(name) or name in (_DRAFT, MANIFEST) or name.startswith(_HIDDEN_PREFIXES)
         for name in os.listdir(folder)

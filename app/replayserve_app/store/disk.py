@@ -10,7 +10,7 @@ Stamp = tuple[int, int, int, int]
 
 
 def sync(descriptor: int) -> None:
-    """On macOS, fsync leaves data in the drive's cache, where a power cut loses it."""
+    """Flush a file to the disk. On macOS, fsync alone leaves data in the drive's volatile cache."""
     if hasattr(fcntl, "F_FULLFSYNC"):
         with suppress(OSError):  # network file systems there refuse it
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
@@ -19,7 +19,7 @@ def sync(descriptor: int) -> None:
 
 
 def sync_path(path: Path) -> None:
-    """Of a file or a folder."""
+    """Flush a file, or a folder's list of entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         sync(descriptor)
@@ -35,7 +35,7 @@ def append_to_file(path: Path, content: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """After a crash `path` has its old content or the new. The caller keeps other writers out."""
+    """Write atomically: after a crash `path` has its old or its new content. The caller must hold a lock."""
     draft = path.with_suffix(".draft")
     try:
         draft.unlink(missing_ok=True)
@@ -47,7 +47,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def stamp(path: Path | str) -> Stamp | None:
-    """What changes whenever the file is written or replaced. None if there is no such file."""
+    """A value that changes whenever the file is written or replaced, or None if there is no such file."""
     try:
         status = os.stat(path)
     except OSError:
@@ -57,7 +57,7 @@ def stamp(path: Path | str) -> Stamp | None:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold a lock file against other threads and processes. Without `wait`, BlockingIOError if it is held."""
+    """Lock a file against other threads and processes. Without `wait`, a held lock is a BlockingIOError."""
     with path.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield

@@ -1,4 +1,4 @@
-"""Reading a stored dataset, after checking all that plans and gathers index by."""
+"""Reading a stored dataset. Every number that is later used as an index is checked when it is opened."""
 
 import itertools
 from collections.abc import Mapping
@@ -26,11 +26,11 @@ class Generation:
     Opening it raises `Damaged` unless its manifest, log and episode records are as they were written.
     """
 
-    records: Array  # EPISODE
+    records: Array  # one EPISODE record for each episode
 
     def __init__(self, folder: Path, manifest: Manifest):
         self.id = manifest.generation  # the name of its folder, which a restored copy has too
-        self.key = next(_keys)  # what stands for it in memory, where nothing else has the same
+        self.key = next(_keys)  # identifies it in caches; unlike `id`, it is unique within the process
         self.folder = folder
         self.header = manifest.header
         self.alignment = manifest.alignment
@@ -40,7 +40,7 @@ class Generation:
         self._commits: dict[str, Commit] = {}  # by fingerprint, oldest first
         self._log_bytes, self._log_hash = 0, 0
         self._unstored_checksum: bytes | None = None
-        # Fingerprints cover the steps alone, so a pin adds this to tell the same steps under other splits.
+        # Fingerprints cover only the steps. A pin adds this suffix, so that it covers the named splits too.
         self._splits_suffix = f".{digest(self.header.splits)[:16]}" if self.header.splits else ""
         with reading(folder):
             self._take_in(manifest, manifest.read_log(folder))
@@ -50,7 +50,7 @@ class Generation:
         return cls(folder, Manifest.load(folder))
 
     def follow(self, manifest: Manifest) -> "Generation":
-        """Itself, with the commits that `manifest` adds. A new one after an overwrite or a restore."""
+        """Load the commits that `manifest` adds and return self, or a new generation if it was replaced."""
         if (manifest.generation, manifest.header) == (self.id, self.header):
             with reading(self.folder):
                 log = manifest.read_log(self.folder)
@@ -60,7 +60,7 @@ class Generation:
         return Generation(self.folder, manifest)
 
     def store_missing_checksum(self) -> None:
-        """So that a commit by release 0.1.0 is read whole only the first time that it is opened."""
+        """Save the checksum of a commit made by release 0.1.0, so that its rows are verified only once."""
         if self._unstored_checksum:
             with suppress(OSError):  # it is only a shortcut, and the disk may be full
                 store_checksum(self.folder / self.id, self._log_bytes, self._unstored_checksum)
@@ -72,8 +72,8 @@ class Generation:
             _check_rows([empty_commit(self.header), *self._commits.values()], self.records, self.columns)
 
     def commit(self, pin: str | None, name: str) -> Commit:
-        """`pin` is a fingerprint, with or without the suffix that an info's `pin` has."""
-        if pin is None:
+        """The commit that `pin` names, or the latest if it is empty. A pin may lack the splits' suffix."""
+        if not pin:
             return self.latest
         commit = self._commits.get(pin.removesuffix(self._splits_suffix))
         if commit is None:
@@ -116,9 +116,9 @@ class Generation:
             raise ValueError(f"its manifest, {LOG} or {EPISODES} does not match its checksum")
         _check_totals(commits, records)
         columns = map_columns(files, self.header, latest.rows)
-        if not stored:  # the fingerprints cover the records too
+        if not stored:  # with no checksum, fall back on the fingerprints, which cover the records too
             _check_rows(commits, records, columns)
-        # Other threads are reading. Whoever finds a commit must find its rows, and a `latest` that has them.
+        # Other threads read without a lock, so the rows and `latest` must be in place before a commit is.
         self.columns.update(columns)
         self.records, self.latest = records, latest
         self._commits.update({commit.fingerprint: commit for commit in commits[1:]})
@@ -128,7 +128,7 @@ class Generation:
 
 
 def _check_totals(commits: list[Commit], records: Array) -> None:
-    """Then every row that a plan can name lies within the columns."""
+    """Check the episode records against the log, so that every row of a plan lies within the columns."""
     for before, commit in itertools.pairwise(commits):
         added = records[before.episodes : commit.episodes]
         lengths, steps = added["length"], commit.steps - before.steps

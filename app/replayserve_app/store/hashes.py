@@ -1,4 +1,4 @@
-"""A dataset's two hashes. Both are stored, so nothing here may ever give other digits.
+"""A dataset's two hashes. Both are stored, so the way that they are computed must never change.
 
 The *fingerprint* covers the steps. It chains one hash per episode, so it is the same however the episodes
 were divided among appends. Users keep fingerprints in their checkpoints.
@@ -26,17 +26,17 @@ from .manifest import CHECKSUMS, Commit
 
 
 def digest(value: Any) -> str:
-    """Of anything that JSON can hold."""
+    """Hash any value that JSON can hold."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def empty_commit(header: Header) -> Commit:
-    """What comes before a dataset's first write."""
+    """The state before a dataset's first write, from which its chain of fingerprints starts."""
     return Commit(digest([header.describe_columns(), sorted(header.tuples), header.discrete_action]))
 
 
 def extend_fingerprint(before: Commit, records: Array, columns: Mapping[str, Array]) -> str:
-    """The fingerprint once the episodes of `records` follow `before`. `columns` have the rows of both."""
+    """The fingerprint after appending `records` to `before`. `columns` must hold the old and new rows."""
     stops = before.rows + np.cumsum(records["length"] + 1)
     contents = [
         (rows.reshape(-1).view(np.uint8).data, Column.of(rows).row_bytes)

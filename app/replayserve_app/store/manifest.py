@@ -5,7 +5,7 @@
         0.bin, 1.bin     one raw file per column, in the manifest's order, T + 1 rows per episode
         episodes.bin     EPISODE records
         commits.jsonl    one line per write
-        checksums.txt    of all the above but the columns; see `hashes`
+        checksums.txt    checksums of all the above except the columns; see hashes.py
 
 Files in a generation only grow. Bytes beyond what the manifest commits to are an interrupted append.
 """
@@ -34,7 +34,7 @@ GENERATION_NAME = re.compile("[0-9a-f]{32}")
 
 @contextmanager
 def reading(folder: Path) -> Iterator[None]:
-    """Whatever is missing or makes no sense in a dataset's folder is damage, and is named as that."""
+    """Report anything missing or malformed in a dataset's folder as `Damaged`."""
     subject = f"dataset {folder.name!r}"
     try:
         yield
@@ -73,7 +73,7 @@ class Manifest:
     header: Header
     alignment: str
     log_bytes: int = 0
-    # For a named file: its path, and what must be unchanged for this import to stand.
+    # For an imported dataset: what it was read from, and a hash that tells whether that has changed since.
     source: dict[str, Any] | None = None
     text: bytes = b""  # as it was read from the disk
 
@@ -129,5 +129,5 @@ def log_line(commit: Commit) -> bytes:
 
 
 def column_files(header: Header) -> dict[str, str]:
-    # Numbered, so that names from users' files never become paths.
+    # Files are numbered, so that names from users' files never become paths.
     return {name: f"{number}.bin" for number, name in enumerate(header.columns)}

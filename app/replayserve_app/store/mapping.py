@@ -26,7 +26,7 @@ _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
 class _Map:
-    """NumPy keeps this as the base of every array that views it, so it is unmapped after the last."""
+    """A memory map. NumPy keeps it as the base of every array that views it, so it outlives them all."""
 
     def __init__(self, descriptor: int, nbytes: int):
         address = _libc.mmap(None, nbytes, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
@@ -35,16 +35,12 @@ class _Map:
         weakref.finalize(self, _libc.munmap, address, nbytes).atexit = False
         if hasattr(mmap, "MADV_HUGEPAGE"):  # with huge pages, random rows cost far fewer TLB misses
             _libc.madvise(address, nbytes, mmap.MADV_HUGEPAGE)
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "shape": (nbytes,),
-            "typestr": "|u1",
-        }
+        data = address, True  # the flag makes the array read-only
+        self.__array_interface__ = {"version": 3, "data": data, "shape": (nbytes,), "typestr": "|u1"}
 
 
 def map_rows(path: Path, column: Column, rows: int, *, mark_in_use: bool = False) -> Array:
-    """The file's first `rows`. Raises ValueError if it is shorter, since reading there would be a SIGBUS.
+    """Map the file's first `rows`. Raise ValueError if it is shorter, as reading there would be a SIGBUS.
 
     `mark_in_use` takes a shared lock, which on Linux lasts as long as the map. See `Scratch.retire`.
     """
@@ -60,8 +56,6 @@ def map_rows(path: Path, column: Column, rows: int, *, mark_in_use: bool = False
 
 
 def map_columns(files: Path, header: Header, rows: int) -> dict[str, Array]:
-    """`files` is a generation's folder."""
-    return {
-        name: map_rows(files / file, header.columns[name], rows)
-        for name, file in column_files(header).items()
-    }
+    """Map the first `rows` of every column in `files`, which is a generation's folder."""
+    file_names = column_files(header)
+    return {name: map_rows(files / file, header.columns[name], rows) for name, file in file_names.items()}

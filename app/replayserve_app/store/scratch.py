@@ -11,7 +11,7 @@ from pathlib import Path
 from .disk import locked
 from .manifest import EPISODES
 
-# These prefixes keep anything of a user's from being taken for remains.
+# Only folders with these prefixes are ever cleaned up, so that a user's own files are safe.
 _WORK_PREFIX, _RETIRED_PREFIX = "replayserve-work-", "replayserve-retired-"
 
 
@@ -50,12 +50,12 @@ class Scratch:
         folder.rename(self.root / f"{_RETIRED_PREFIX}{uuid.uuid4().hex}")
 
     def remove_retired(self) -> None:
-        """Each reader of a generation has a shared lock on its episode records. Those folders stay."""
+        """Delete retired folders, except those whose episode records a reader still holds a lock on."""
         for folder in self.root.glob(f"{_RETIRED_PREFIX}*"):
             with suppress(OSError):
                 for records in folder.rglob(EPISODES):
                     with locked(records, wait=False):
-                        pass  # at its new place, it can gain no further reader
+                        pass  # no new reader can find a retired folder, so the lock need not be kept
                 shutil.rmtree(folder)
 
     def remove_abandoned(self) -> None:
@@ -64,6 +64,6 @@ class Scratch:
             for holder in self.root.glob(f"{_WORK_PREFIX}*"):
                 with suppress(OSError):
                     with locked(holder / "lock", wait=False):
-                        pass  # NFS could not remove it while it is open
+                        pass  # release the lock first, since NFS cannot remove a file that is open
                     shutil.rmtree(holder)
         self.remove_retired()

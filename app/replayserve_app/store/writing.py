@@ -1,4 +1,4 @@
-"""Writing episodes to the end of a generation's files."""
+"""Creating stored datasets and appending to them, which includes fitting new episodes to their columns."""
 
 import os
 import uuid
@@ -11,7 +11,7 @@ import numpy as np
 
 from replayserve.errors import InvalidRequest
 
-from ..model import EPISODE, Array, Column, Header, Piece, Recording, Warnings, transition_counts
+from ..model import END_FIELDS, EPISODE, Array, Column, Header, Piece, Recording, Warnings, transition_counts
 from ..schema import check_fit, fitted
 from ..stopping import check_wanted
 from .disk import append_to_file, replace_file, sync_path
@@ -19,7 +19,7 @@ from .hashes import checksum_of, empty_commit, extend_fingerprint, store_checksu
 from .manifest import EPISODES, LOG, MANIFEST, Commit, Manifest, column_files, log_line
 from .mapping import map_columns, map_rows
 
-Progress = Callable[[int], object]  # told each number of steps written
+Progress = Callable[[int], object]  # called after each piece with the number of steps in it
 
 
 def create(
@@ -45,18 +45,18 @@ def append(
     key: str | None = None,
     progress: Progress | None = None,
 ) -> Commit:
-    """Add `recording`, which has the manifest's columns, after the commit `before`: all of it or nothing."""
+    """Atomically add `recording` after the commit `before`. It must have the manifest's columns."""
     files, header = folder / manifest.generation, manifest.header
     discard_uncommitted(folder, manifest, before)
     try:
         records, largest_action = _write_rows(files, header, recording.pieces, progress)
         if not len(records):
             raise InvalidRequest("there are no steps to store")
-        rows = before.rows + int(records["length"].sum()) + len(records)
+        episodes, steps = before.episodes + len(records), before.steps + int(records["length"].sum())
         commit = Commit(
-            fingerprint=extend_fingerprint(before, records, map_columns(files, header, rows)),
-            episodes=before.episodes + len(records),
-            steps=before.steps + int(records["length"].sum()),
+            fingerprint=extend_fingerprint(before, records, map_columns(files, header, steps + episodes)),
+            episodes=episodes,
+            steps=steps,
             transitions=before.transitions + int(transition_counts(records).sum()),
             action_size=_action_size(recording.header, before, largest_action),
             warnings=_merge_warnings(before, recording.warnings),
@@ -67,7 +67,7 @@ def append(
         append_to_file(files / LOG, line)
         manifest_after = replace(manifest, log_bytes=manifest.log_bytes + len(line))
         text, log = manifest_after.encode(), manifest_after.read_log(folder)
-        every_record = map_rows(files / EPISODES, Column(EPISODE, ()), commit.episodes)
+        every_record = map_rows(files / EPISODES, Column(EPISODE, ()), episodes)
         store_checksum(files, len(log), checksum_of(text, log, every_record))
         sync_path(files)
     except BaseException:
@@ -77,17 +77,29 @@ def append(
     return commit
 
 
+def conform(recording: Recording, header: Header) -> Recording:
+    """Cast a recording to the columns of a dataset with this `header`, or refuse it if it does not fit.
+
+    The recording keeps its own `action_size`, since the dataset's may have to grow to match it.
+    """
+    if recording.header.discrete_action != header.discrete_action:
+        kind = "discrete" if header.discrete_action else "continuous"
+        raise InvalidRequest(f"the dataset's actions are {kind} and the new actions are not")
+    check_fit(recording.header.columns, header.columns, "the dataset")
+
+    def fit(columns: dict[str, Array]) -> dict[str, Array]:
+        return {name: fitted(name, rows, header.columns[name]) for name, rows in columns.items()}
+
+    pieces = (Piece(fit(piece.columns), piece.ends, fit(piece.finals)) for piece in recording.pieces)
+    return replace(recording, header=replace(header, action_size=recording.header.action_size), pieces=pieces)
+
+
 def discard_uncommitted(folder: Path, manifest: Manifest, commit: Commit) -> None:
     """Cut off what an interrupted append left. No reader has mapped those bytes."""
-    header = manifest.header
-    sizes = {
-        file: commit.rows * header.columns[name].row_bytes for name, file in column_files(header).items()
-    }
-    for file, size in {
-        **sizes,
-        EPISODES: commit.episodes * EPISODE.itemsize,
-        LOG: manifest.log_bytes,
-    }.items():
+    columns, file_names = manifest.header.columns, column_files(manifest.header)
+    sizes = {file: commit.rows * columns[name].row_bytes for name, file in file_names.items()}
+    sizes |= {EPISODES: commit.episodes * EPISODE.itemsize, LOG: manifest.log_bytes}
+    for file, size in sizes.items():
         path = folder / manifest.generation / file
         if path.exists() and path.stat().st_size > size:
             os.truncate(path, size)
@@ -96,7 +108,7 @@ def discard_uncommitted(folder: Path, manifest: Manifest, commit: Commit) -> Non
 def _write_rows(
     files: Path, header: Header, pieces: Iterable[Piece], progress: Progress | None
 ) -> tuple[Array, int]:
-    """Gives the new episodes' records, and the largest action if actions are discrete."""
+    """Append the rows. Return the new episodes' records, and the largest action if actions are discrete."""
     records = [np.zeros(0, EPISODE)]
     open_steps = largest_action = 0
     paths = {name: files / file for name, file in column_files(header).items()}
@@ -122,7 +134,7 @@ def _write_rows(
 
 
 def _with_final_rows(column: Column, steps: Array, finals: Array | None, is_step: Array) -> memoryview:
-    # As one opaque item per row, a masked assignment is a few long copies.
+    # Treating each row as one opaque item turns a masked assignment into a few long copies.
     row = np.dtype((np.void, column.row_bytes))
     rows = np.zeros(len(is_step), row)
     rows[is_step] = np.ascontiguousarray(steps, column.dtype).reshape(-1).view(row)
@@ -135,13 +147,16 @@ def _records(piece: Piece, open_steps: int) -> Array:
     records = np.zeros(len(piece.ends), EPISODE)
     records["length"] = np.diff(piece.ends["stop"], prepend=-open_steps)
     records["terminated"] = piece.columns["terminals"][piece.ends["stop"] - 1]
-    for name in ("first_reward", "truncated", "has_final", "has_last_action"):
-        records[name] = piece.ends[name]
+    records[END_FIELDS] = piece.ends[END_FIELDS]
     return records
 
 
 def _action_size(added: Header, before: Commit, largest_action: int) -> int:
-    """One discrete column's size only grows: to what new episodes declare, and past their largest action."""
+    """The `action_size` after an append.
+
+    For a single discrete action it can only grow, to what the new episodes declare or to cover their largest
+    action. Otherwise the first write fixes it.
+    """
     width = added.columns["actions"].width
     if added.discrete_action and width == 1:
         return max(before.action_size, added.action_size or 0, largest_action + 1)
@@ -152,21 +167,6 @@ def _merge_warnings(before: Commit, added: Warnings) -> list[dict[str, Any]]:
     merged = Warnings()
     for entries, first_row in ((before.warnings, 0), (added.as_list(), before.steps)):
         for entry in entries:
-            merged.add(
-                entry["code"], entry["message"], (first_row + row for row in entry["rows"]), entry["count"]
-            )
+            rows = (first_row + row for row in entry["rows"])
+            merged.add(entry["code"], entry["message"], rows, entry["count"])
     return merged.as_list()
-
-
-def conform(recording: Recording, header: Header) -> Recording:
-    """The recording keeps its own `action_size`, since the dataset's may have to grow to it."""
-    if recording.header.discrete_action != header.discrete_action:
-        kind = "discrete" if header.discrete_action else "continuous"
-        raise InvalidRequest(f"the dataset's actions are {kind} and the new actions are not")
-    check_fit(recording.header.columns, header.columns, "the dataset")
-
-    def fit(columns: dict[str, Array]) -> dict[str, Array]:
-        return {name: fitted(name, rows, header.columns[name]) for name, rows in columns.items()}
-
-    pieces = (Piece(fit(piece.columns), piece.ends, fit(piece.finals)) for piece in recording.pieces)
-    return replace(recording, header=replace(header, action_size=recording.header.action_size), pieces=pieces)

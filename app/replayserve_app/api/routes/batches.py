@@ -135,7 +135,10 @@ async def _from_buffer(name: str, request: Request, model: type[BufferRequest]) 
 async def _draw_when_possible(
     request: Request, shared: SharedBuffer, options: BufferRequest, meta: dict[str, int]
 ) -> FrameReply:
-    """Call this in the buffer's turn. Others may write while it waits, so each try starts afresh."""
+    """Draw a batch, waiting until the buffer can give one. The caller must hold the buffer's turn.
+
+    Other requests may write to the buffer during a wait, so each attempt looks at its contents afresh.
+    """
     admission, deadline = context_of(request).admission, shared.deadline(options.timeout)
     admission.check_size(0, options.count)
     start_waiting = partial(admission.start_waiting, request)

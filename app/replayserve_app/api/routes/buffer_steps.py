@@ -26,9 +26,10 @@ from .buffers import turn_of
 router = APIRouter(prefix="/v1/buffers", tags=["buffers"])
 
 _FRAME_BODY = body(None, *BINARY_TYPES)
+_post_for_frame = partial(router.post, response_class=Response, responses=FRAME)  # its reply is a frame
 
 
-@router.post("/{name}/steps", response_class=Response, responses=FRAME, openapi_extra=_FRAME_BODY)
+@_post_for_frame("/{name}/steps", openapi_extra=_FRAME_BODY)
 async def add(name: Name, request: Request) -> FrameReply:
     """A frame of `observations`, `actions`, `rewards`, `terminals` and `next_observations`.
 
@@ -46,7 +47,7 @@ async def add(name: Name, request: Request) -> FrameReply:
     was_dropped = False
 
     def start_waiting() -> asyncio.Future[Any]:
-        """With no room for the steps it waits without them, and then asks the client to send them again."""
+        """If there is no room to keep the steps during the wait, drop them. The client is told to retry."""
         nonlocal was_dropped
         if not admission.set_aside(request.scope):
             was_dropped = True
@@ -56,13 +57,14 @@ async def add(name: Name, request: Request) -> FrameReply:
 
     def store(buffer: Buffer, quick: bool) -> bytes:
         reply = buffer.earlier_reply(options) or buffer.add(buffer.check(arrays, tuples), options)
-        if not quick:  # in this thread; otherwise the next turn does it, once the reply is on its way
+        # A quick add runs on the event loop, so it leaves this to the next turn, after the reply is sent.
+        if not quick:
             buffer.catch_up()
         return reply
 
     async with shared.turn(start_waiting) as buffer:
         if buffer.settings.samples_per_insert and not (was_dropped or buffer.earlier_reply(options)):
-            buffer.check(arrays, tuples)  # a refusal need not wait
+            buffer.check(arrays, tuples)  # so that bad steps are refused without waiting first
             await shared.wait_to_add(options, start_waiting)
         if was_dropped:
             raise admission.no_room_to_wait()
@@ -76,39 +78,38 @@ async def add(name: Name, request: Request) -> FrameReply:
 @router.post("/{name}/priorities", openapi_extra=_FRAME_BODY)
 async def update_priorities(name: Name, request: Request) -> Response:
     """A frame of `ids` and `priorities`. Gives how many were `applied`, and how many were `stale`."""
-    service = service_of(request)
-    shared, given = await service.buffer(name), await read_frame(request)
+    shared, given = await service_of(request).buffer(name), await read_frame(request)
     async with turn_of(request, shared) as buffer:
         return json_reply(await apply_update(request, buffer, given.arrays))
 
 
 async def apply_update(request: Request, buffer: Buffer, arrays: Mapping[str, Array]) -> dict[str, int]:
-    """Call this in the buffer's turn."""
+    """Set priorities, and count the applied and stale ones. The caller must hold the buffer's turn."""
     ids, priorities = check_update(arrays)
     work = partial(buffer.update_priorities, ids, priorities)
     return work() if is_quick(request, 0, 8 * len(ids)) else await service_of(request).gather(work)
 
 
-@router.post("/{name}/prev", response_class=Response, responses=FRAME, openapi_extra=_FRAME_BODY)
+@_post_for_frame("/{name}/prev", openapi_extra=_FRAME_BODY)
 async def previous_ids(name: Name, request: Request) -> FrameReply:
     """For a frame of `ids`, the step before each in its episode. The first maps to itself."""
     return await _neighbours(name, request, -1)
 
 
-@router.post("/{name}/next", response_class=Response, responses=FRAME, openapi_extra=_FRAME_BODY)
+@_post_for_frame("/{name}/next", openapi_extra=_FRAME_BODY)
 async def next_ids(name: Name, request: Request) -> FrameReply:
     """For a frame of `ids`, the step after each in its episode. The last maps to itself."""
     return await _neighbours(name, request, +1)
 
 
-@router.post("/{name}/unfinished", response_class=Response, responses=FRAME)
+@_post_for_frame("/{name}/unfinished")
 async def unfinished(name: Name, request: Request) -> FrameReply:
     """The `ids` of the newest step of each stream whose episode goes on."""
     shared = await service_of(request).buffer(name)
     return await _ids(shared, request, Rings.unfinished, shared.buffer.settings.n_rings)
 
 
-@router.post("/{name}/ids", response_class=Response, responses=FRAME)
+@_post_for_frame("/{name}/ids")
 async def all_ids(name: Name, request: Request) -> FrameReply:
     """The `ids` of all steps held, ascending."""
     shared = await service_of(request).buffer(name)

@@ -1,4 +1,4 @@
-"""Replay buffers as wholes: listing, creating, resetting, deleting, and storing as a dataset."""
+"""Routes for whole replay buffers: listing, creating, resetting, deleting, and storing as a dataset."""
 
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -24,17 +24,16 @@ def _info(shared: SharedBuffer) -> dict[str, Any]:
 
 
 def turn_of(request: Request, shared: SharedBuffer) -> AbstractAsyncContextManager[Buffer]:
-    """For a request whose body has been read."""
+    """Wait for exclusive use of a buffer. The request's body must have been read already."""
     return shared.turn(lambda: context_of(request).admission.start_waiting(request))
 
 
 @router.get("", response_model=BufferList)
 async def list_buffers(request: Request) -> Response:
     service = service_of(request)
-    unavailable, buffers = await service.look_up(service.buffers.unavailable), service.buffers.by_name.copy()
-    return json_reply(
-        {"buffers": [_info(buffers[name]) for name in sorted(buffers)], "unavailable": unavailable}
-    )
+    unavailable, by_name = await service.look_up(service.buffers.unavailable), service.buffers.by_name.copy()
+    infos = [_info(by_name[name]) for name in sorted(by_name)]
+    return json_reply({"buffers": infos, "unavailable": unavailable})
 
 
 @router.put(
@@ -49,9 +48,8 @@ async def list_buffers(request: Request) -> Response:
 )
 async def create_buffer(name: Name, request: Request) -> Response:
     service, settings = service_of(request), await read_json(request, BufferSettings)
-    return json_reply(
-        _info(await service.look_up(service.buffers.create, name, settings, idempotency_key(request))), 201
-    )
+    shared = await service.look_up(service.buffers.create, name, settings, idempotency_key(request))
+    return json_reply(_info(shared), 201)
 
 
 @router.get("/{name}", response_model=BufferInfo)

@@ -22,7 +22,7 @@ _POLICY = (
 _HEADERS = {
     "content-security-policy": _POLICY,
     "x-content-type-options": "nosniff",
-    "cache-control": "no-cache",  # or an upgrade would leave browsers with a mix of old and new modules
+    "cache-control": "no-cache",  # otherwise an upgrade would leave browsers with old and new modules mixed
 }
 
 router = APIRouter(include_in_schema=False)

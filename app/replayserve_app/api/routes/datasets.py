@@ -1,6 +1,7 @@
 """What datasets there are, and their statistics and episodes."""
 
 import threading
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -33,13 +34,17 @@ class StepsQuery(ViewQuery):
 
 
 async def view_of(request: Request, name: str, pin: str | None, recipe: Recipe | None) -> View:
-    """Once begun, a view is finished even if its client leaves, or no retry of a batch could succeed."""
+    """Get a view from the cache, or build it in a thread.
+
+    A build that has begun is finished even if its client leaves. Otherwise a view that takes longer than the
+    client's timeout could never be built, however often the client retried.
+    """
     service, queues = service_of(request), context_of(request).queues
     if view := service.datasets.peek_view(name, pin, recipe):
         return view
     pool = service.threads.views if recipe else service.threads.lookups
-    async with queues.turn(request, ("view", name, pin, recipe and recipe.key())):
-        return await queues.unless_abandoned(request, pool.run(service.datasets.view, name, pin, recipe))
+    subject = "view", name, pin, recipe and recipe.key()
+    return await queues.run_in_turn(request, subject, pool, lambda: service.datasets.view(name, pin, recipe))
 
 
 async def queried_view(request: Request, name: str, query: ViewQuery) -> View:
@@ -56,7 +61,7 @@ async def list_datasets(request: Request) -> Response:
 async def get_dataset(name: Name, query: Annotated[ViewQuery, Query()], request: Request) -> Response:
     service = service_of(request)
     if query.view:
-        await queried_view(request, name, query)  # built where slow work belongs
+        await queried_view(request, name, query)  # builds it in the pool for views, which `info` would not
     return json_reply(await service.look_up(service.datasets.info, name, query.fingerprint, query.recipe()))
 
 
@@ -69,10 +74,10 @@ async def statistics(name: Name, query: Annotated[ViewQuery, Query()], request: 
     view, stop = await queried_view(request, name, query), threading.Event()
     if known := service.datasets.peek_statistics(view):
         return json_reply(known)
+    pool = service.threads.statistics
+    work = partial(run_until, stop, lambda: service.datasets.statistics(view))
     try:
-        async with queues.turn(request, ("statistics", view.key)):
-            done = service.threads.statistics.run(run_until, stop, lambda: service.datasets.statistics(view))
-            return json_reply(await queues.unless_abandoned(request, done))
+        return json_reply(await queues.run_in_turn(request, ("statistics", view.key), pool, work))
     finally:
         stop.set()
 
@@ -96,17 +101,17 @@ async def get_episode(
     request: Request,
 ) -> FrameReply:
     """Each column's rows in its stored dtype, and `final_observation`. `last_action` is sent on request."""
-    view = await queried_view(request, name, query)
-    return await _send(request, excerpts.Excerpt(view, index, query.start, query.stop, query.fields))
+    return await _send_excerpt(request, name, query, index)
 
 
 @router.get("/{name}/steps", response_class=Response, responses=FRAME)
 async def get_steps(name: Name, query: Annotated[StepsQuery, Query()], request: Request) -> FrameReply:
     """Each column's rows for a range of steps, counted through all episodes."""
+    return await _send_excerpt(request, name, query, None)
+
+
+async def _send_excerpt(request: Request, name: str, query: StepsQuery, episode: int | None) -> FrameReply:
     view = await queried_view(request, name, query)
-    return await _send(request, excerpts.Excerpt(view, None, query.start, query.stop, query.fields))
-
-
-async def _send(request: Request, excerpt: excerpts.Excerpt) -> FrameReply:
+    excerpt = excerpts.Excerpt(view, episode, query.start, query.stop, query.fields)
     context_of(request).admission.admit(request, excerpt.nbytes, len(excerpt.steps))
     return await frame_reply(request, excerpt.render, excerpt.nbytes)

@@ -62,14 +62,14 @@ class AppendSource(Strict):
 
 
 def destination_of(request: Request, name: str, overwrite: bool) -> transfers.Destination:
-    return transfers.Destination(
-        service_of(request).datasets.catalog, name, overwrite, idempotency_key(request)
-    )
+    catalog = service_of(request).datasets.catalog
+    return transfers.Destination(catalog, name, overwrite, idempotency_key(request))
 
 
 def scratch_folder(request: Request, *, is_export: bool = False) -> AbstractAsyncContextManager[Path]:
-    context_of(request).jobs.check_slot(is_export=is_export)
-    return context_of(request).jobs.scratch_folder(service_of(request).datasets.catalog.scratch)
+    jobs = context_of(request).jobs
+    jobs.check_slot(is_export=is_export)
+    return jobs.scratch_folder(service_of(request).datasets.catalog.scratch)
 
 
 async def _write(
@@ -141,12 +141,7 @@ async def copy(name: Name, request: Request) -> Response:
     if await service.look_up(destination.is_pending):
         view = await view_of(request, name, target.fingerprint, target.view)
         async with scratch_folder(request) as scratch:
-            await _write(
-                request,
-                target.name,
-                lambda: destination.store(transfers.recording_of(view), scratch),
-                scratch,
-            )
+            await _write(request, target.name, lambda: destination.store_view(view, scratch), scratch)
     return await created(service, target.name)
 
 
@@ -179,7 +174,7 @@ async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Re
         work = partial(transfers.export, view, name, query.format, scratch, lossy=query.lossy)
         async with jobs.slot(request, None):
             path, is_bundle = await jobs.run(request, work, scratch)
-        await jobs.count_scratch(request, scratch)  # held until the client has read it all
+        await jobs.count_scratch(request, scratch)  # it counts until the client has read the whole file
         headers = {"accept-ranges": "none", "x-content-type-options": "nosniff"}
         if is_bundle:
             headers["x-replayserve-bundle"] = "zip"
