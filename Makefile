@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start some 250 servers, each of which would otherwise compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test test-quick lint
 
 demo: .venv/.server-installed
 	@$(BIN)/python scripts/demo.py $(PORT)
@@ -12,6 +12,17 @@ demo: .venv/.server-installed
 # One worker more than CI has cores, since many tests mostly wait for a server.
 test: .venv/.dev-installed
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+# For the edit loop: every layer once, without torch, Ray, a browser, restarts or long random runs.
+QUICK_TESTS := \
+	$(addprefix tests/sampling/test_,cases.py extending.py fields.py orders.py views.py) \
+	$(addprefix tests/buffers/test_,cases.py priorities.py) \
+	$(addprefix tests/formats/test_,csv.py readers.py refusals.py) \
+	$(addprefix tests/sdk/test_,episode_fetching.py objects.py surface.py updates.py) \
+	tests/service/test_access.py tests/store/test_released.py tests/test_columns.py
+
+test-quick: .venv/.dev-installed
+	$(BIN)/pytest -n 2 --dist loadfile -q -k "not torch and not cuda and not restart" $(QUICK_TESTS)
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

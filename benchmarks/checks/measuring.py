@@ -31,11 +31,9 @@ class Figure:
     def verdict(self) -> str:
         """For the terminal. The docs give figures without their targets."""
         if self.at_least is not None:
-            return f"{'meets' if self.value >= self.at_least else 'MISSES'} at least {self.at_least:g}{self.unit}"
+            return f"{'meets' if self.value >= self.at_least else 'MISSES'} at least {self.at_least:g}"
         if self.at_most is not None:
-            return (
-                f"{'meets' if self.value <= self.at_most else 'MISSES'} at most {self.at_most:g}{self.unit}"
-            )
+            return f"{'meets' if self.value <= self.at_most else 'MISSES'} at most {self.at_most:g}"
         return ""
 
 

@@ -63,7 +63,8 @@ def test_twenty_kills_lose_no_acknowledged_step_and_store_none_twice(serve):
         try:
             for pause in np.random.default_rng(0).uniform(0.05, 0.4, 20):
                 added = buffer.info.total_added
-                while buffer.info.total_added < added + 100:
+                # Enough that the rings wrap around, however slow the machine is.
+                while buffer.info.total_added <= added + WRITERS * RING // 20:
                     time.sleep(0.02)
                 time.sleep(pause)
                 server.kill()

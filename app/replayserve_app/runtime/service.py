@@ -1,10 +1,8 @@
 """What one server process holds: its datasets, its buffers, and the threads that work on them."""
 
 import asyncio
-import ctypes
 import gc
 import logging
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,8 +20,6 @@ from .settings import Settings
 from .threads import Threads
 
 logger = logging.getLogger("replayserve")
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Service:
@@ -54,7 +50,7 @@ class Service:
         self.datasets.listing()  # this places every dataset on its device
         self.buffers = ServedBuffers(settings, local)
         placement.starting = local.starting = False
-        _tune_memory()
+        gc.freeze()  # or each full collection would stop the event loop to walk all of numba's objects
         self.ready = True
 
     def trouble(self) -> str | None:
@@ -90,13 +86,3 @@ class Service:
             pass
         except Exception as error:
             logger.error("buffer %s could not be synced: %s", shared.name, error)
-
-
-def _tune_memory() -> None:
-    """Once everything is loaded."""
-    if platform.libc_ver()[0] == "glibc":
-        # By default a plan's arrays go back to the system after each request, to be faulted in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
-    gc.freeze()  # or each full collection would stop the event loop to walk all of numba

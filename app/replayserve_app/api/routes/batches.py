@@ -89,9 +89,8 @@ async def _reply(request: Request, population: Population, options: Draw, meta: 
     cost = batches.cost_of(population, options)
     context_of(request).admission.admit(request, cost.nbytes, cost.rows)
     make_frame = partial(batches.sample, population, options, meta)
-    return await frame_reply(
-        request, make_frame, cost.nbytes, quick=is_quick(request, cost.nbytes, cost.work)
-    )
+    quick = is_quick(request, cost.nbytes, cost.work, options.n_batches)
+    return await frame_reply(request, make_frame, cost.nbytes, quick=quick)
 
 
 async def _from_dataset(
