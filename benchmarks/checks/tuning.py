@@ -21,14 +21,14 @@ ROUNDS = int(os.environ.get("ROUNDS", 15))
 BURST_CLIENTS = 200
 BURST_SECONDS = 1.5
 EVERYTHING_ON = "everything on"
+SINGLE_CALLS = "`sample(4096)`"
 # The module, the name in it, and the value that switches the tuning off.
 SWITCHES = {
-    "nothing, which shows the noise": None,
-    "the listener's 64 descriptors": ("replayserve_app.api.server", "_ACCEPTS_PER_TURN", "1"),
-    "the pacer": ("replayserve_app.api.pacing", "_TURN_SECONDS", "1e9"),
-    "Reno on loopback": ("socket", "TCP_CONGESTION", "-1"),
-    "`mallopt`": ("platform", "libc_ver", "lambda: ('', '')"),
-    "the two-core rule": ("replayserve_app.api.replies", "_SCALE_WHEN_IDLE", "1"),
+    "With everything on, a second time": None,
+    "With one listening descriptor in place of 64": ("replayserve_app.api.server", "_ACCEPTS_PER_TURN", "1"),
+    "Without the pacer": ("replayserve_app.api.pacing", "_TURN_SECONDS", "1e9"),
+    "With the system's congestion control in place of Reno": ("socket", "TCP_CONGESTION", "-1"),
+    "Without the two-core rule": ("replayserve_app.api.replies", "_SCALE_WHEN_IDLE", "1"),
 }
 # It comes before the harness's `python -m replayserve_app`, and so drops those three arguments.
 LAUNCHER = """
@@ -43,8 +43,8 @@ main()
 
 def _batches_per_second(client: Client, workload: str) -> float:
     dataset = client.dataset("i" if workload == "I" else "v")
-    if workload == "`sample(256)`":
-        return calls_per_second(partial(dataset.sample, 256))
+    if workload == SINGLE_CALLS:
+        return calls_per_second(partial(dataset.sample, 4096))
     if workload == "S":
         batches = dataset.window_batches(64, 20, fields=FIELDS)
     else:
@@ -105,9 +105,9 @@ def measure(folder: Path) -> Iterator[Figure]:
                 {name: partial(_batches_per_second, client, workload) for name, client in clients.items()},
                 ROUNDS,
             )
-            for workload in ("V", "S", "I", "`sample(256)`")
+            for workload in ("V", "S", "I", SINGLE_CALLS)
         }
         probes = interleaved({name: partial(_slowest_probe_ms, each) for name, each in servers.items()}, 7)
     for name in SWITCHES:
         shares = ", ".join(f"{key} {each[name] / each[EVERYTHING_ON]:.2f}" for key, each in rates.items())
-        yield Figure(f"Without {name}", probes[name], f"{probes[EVERYTHING_ON]:.0f}; {shares}", unit=" ms")
+        yield Figure(name, probes[name], f"rates: {shares}", unit=" ms")

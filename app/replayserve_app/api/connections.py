@@ -65,7 +65,7 @@ class Connection(HttpToolsProtocol):
         self._is_over_limit = len(self.connections) > self.max_open and not self._make_room()
         self._idle[self], self._in_head[self] = None, time.monotonic()
         if self.client and self.client[0] in ("127.0.0.1", "::1"):
-            # Loopback has no congestion, and where the system's default is BBR, its pacing costs a third.
+            # Loopback has no congestion. Where the system's default is BBR, its pacing slows large replies.
             with suppress(AttributeError, OSError):
                 transport.get_extra_info("socket").setsockopt(
                     socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno"

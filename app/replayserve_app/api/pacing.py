@@ -1,4 +1,4 @@
-"""Keeping each turn of the event loop short, however many replies are ready."""
+"""Keeps each turn of the event loop short, however many replies are ready."""
 
 import asyncio
 import time
@@ -7,13 +7,17 @@ _TURN_SECONDS = 0.005
 
 
 class Pacer:
-    """Sockets are polled only between turns, and a probe on a new connection needs several turns."""
+    """Makes replies wait for the loop's next turn once this turn has run for a few milliseconds.
+
+    Sockets are polled only between turns, and a health probe on a new connection needs several turns. Without
+    the pacer, a burst of trainers makes each turn long, and the probe takes most of a second.
+    """
 
     def __init__(self) -> None:
         self._turn_ends: float | None = None
 
     async def wait(self) -> None:
-        """Returns at once, unless replies have used up this turn. Those who wait keep their order."""
+        """Return at once, unless replies have used up this turn. Those who wait keep their order."""
         while self._turn_ends is not None and time.perf_counter() > self._turn_ends:
             await asyncio.sleep(0)
         if self._turn_ends is None:

@@ -168,8 +168,10 @@ def _listen(settings: Settings) -> socket.socket:
 
 
 def _handles(listener: socket.socket) -> list[socket.socket]:
-    """uvloop accepts one connection per descriptor in each turn of the loop. A busy loop turns slowly, so
-    with only one, a probe would wait a second behind a burst of trainers.
+    """Return many descriptors of one listening socket.
+
+    uvloop accepts one connection per descriptor in each turn of the loop, and a busy loop turns slowly. With
+    only one descriptor, a health probe would wait about a second behind a burst of new trainers.
     """
     return [listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))]
 

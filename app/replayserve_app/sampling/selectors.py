@@ -123,4 +123,6 @@ ORDERS: dict[str, Selector] = {"uniform": uniform, "shuffled": shuffled, "sequen
 def selector_for(population: Population, request: Draw) -> Selector:
     if request.indices:
         return given
-    return prioritized if population.masses else ORDERS[request.order]
+    if population.masses and request.order == "uniform":  # priorities replace the default order only
+        return prioritized
+    return ORDERS[request.order]

@@ -17,9 +17,9 @@ from .threads import FetchThreads
 
 Batch = TypeVar("Batch", bound=MiniBatch)
 
-_THREADS = 3
+_THREADS = 3  # one reply is read while the server gathers the next; more threads only compete for the GIL
 _REQUESTS_AHEAD = 4
-_GROWTH = 4
+_GROWTH = 4  # requests start at one batch, so that the first arrives soon, and grow by this factor
 
 
 def check_not_negative(**options: float | None) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .._arrays.tensors import Transfer
 
 _ZSTD = {"Accept-Encoding": "zstd"}
-_FETCH_BYTES = 4 << 20
+_FETCH_BYTES = 4 << 20  # on loopback, both smaller and larger requests give fewer batches a second
 _SHARDED_FETCH_BYTES = 8 << 20  # a call to each shard costs milliseconds, whatever its size
 
 
