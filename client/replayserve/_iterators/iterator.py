@@ -17,7 +17,7 @@ from .threads import FetchThreads
 
 Batch = TypeVar("Batch", bound=MiniBatch)
 
-_THREADS = 3  # one reply is read while the server gathers the next; more threads only compete for the GIL
+_THREADS = 3  # on loopback, neither fewer nor more threads give more batches a second
 _REQUESTS_AHEAD = 4
 _GROWTH = 4  # requests start at one batch, so that the first arrives soon, and grow by this factor
 
