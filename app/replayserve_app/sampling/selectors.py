@@ -1,6 +1,7 @@
 """Selectors, which choose the items of a batch, and what they need to know of a dataset or a buffer.
 
-To add one, write its function and name it in `ORDERS`, and in the SDK's `options.Order`.
+To add one, write its function and name it in `ORDERS`, in the SDK's `options.Order` and, if buffers are to
+offer it, in `BufferDraw.order`.
 """
 
 from collections.abc import Callable
@@ -78,7 +79,11 @@ class Population(Protocol):
     masses: Masses | None  # in a prioritized buffer, each candidate's priority to the power of alpha
 
     def nth(self, numbers: Array) -> Array:
-        """Return the candidates at these positions, which are from 0 to `total - 1`."""
+        """Return the candidates at these positions, which are from 0 to `total - 1`.
+
+        A view's positions follow the order of its episodes and steps. A buffer's follow its rows, which wrap
+        around, so they say nothing about a step's age.
+        """
 
     def find(self, indices: Array) -> Array:
         """Return the candidates that a client knows by these `indices`, or raise `InvalidRequest`."""
