@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.checks.measuring import Figure, calls_per_second, interleaved, rate, write_v
 from benchmarks.roster import REPOSITORY
-from benchmarks.workloads import FIELDS, vector_columns
+from benchmarks.workloads import FIELDS, image_columns, vector_columns, write_d4rl
 from tests.harness import Server, environment
 
 import replayserve
@@ -21,6 +21,9 @@ EARLIER = os.environ.get("EARLIER", "709b993")
 ROUNDS = int(os.environ.get("ROUNDS", 21))
 MEASURES = {
     "V": "Batches of V",
+    "V4096": "Batches of V4096",
+    "S": "Batches of S",
+    "I": "Batches of I",
     "sample": "Single `sample(256)` calls",
     "add": "Durable adds of one step",
     "adds": "Durable adds of 256 steps",
@@ -41,7 +44,13 @@ def _serve_measurements(url: str) -> None:
         )
 
     adder("P", 256_000, alpha=0.6)()
-    prioritized, batches = client.buffer("P"), dataset.batches(256, fields=FIELDS)
+    prioritized = client.buffer("P")
+    iterators = {
+        "V": dataset.batches(256, fields=FIELDS),
+        "V4096": dataset.batches(4096, fields=FIELDS),
+        "S": dataset.window_batches(64, 20, fields=FIELDS),
+        "I": client.dataset("i").batches(32, n_frames=4, fields=FIELDS),
+    }
 
     def draw_and_update() -> None:
         batch = prioritized.sample(256, beta=0.4)
@@ -50,7 +59,7 @@ def _serve_measurements(url: str) -> None:
     calls = {"sample": partial(dataset.sample, 256), "P": draw_and_update}
     calls |= {"add": adder("add", 1), "adds": adder("adds", 256)}
     for name in map(str.strip, sys.stdin):
-        print(rate(batches) if name == "V" else calls_per_second(calls[name]), flush=True)
+        print(rate(iterators[name]) if name in iterators else calls_per_second(calls[name]), flush=True)
 
 
 def _ask(trainer: subprocess.Popen[str], name: str) -> float:
@@ -62,11 +71,12 @@ def measure(folder: Path) -> Iterator[Figure]:
     subprocess.run(["git", "archive", "-o", folder / "earlier.tar", EARLIER], cwd=REPOSITORY, check=True)
     with tarfile.open(folder / "earlier.tar") as archive:
         archive.extractall(folder / "earlier", filter="data")
-    file, trainers = write_v(folder), {}
+    write_d4rl(folder / "i.hdf5", image_columns())
+    files, trainers = (write_v(folder), folder / "i.hdf5"), {}
     with ExitStack() as stack:
         for side, root in (("now", REPOSITORY), ("earlier", folder / "earlier")):
             path = os.pathsep.join(str(root / part) for part in ("app", "client"))
-            server = Server(folder / f"server-{side}", file, PYTHONPATH=path).start()
+            server = Server(folder / f"server-{side}", *files, PYTHONPATH=path).start()
             stack.callback(server.stop)
             trainers[side] = stack.enter_context(
                 subprocess.Popen(
