@@ -29,7 +29,7 @@ from .dataset import Dataset
 from .errors import InvalidRequest
 from .info import Info
 from .transition import Transition
-from .writer import Writer
+from .writer import Send, Writer
 
 BUFFER_KEYS = ("name", "capacity", "columns")  # a reply without these is not a buffer's info
 
@@ -137,10 +137,15 @@ class Buffer(Sampler):
 
         Raises `InvalidRequest` if the buffer has no such stream.
         """
-        send = partial(self._add, timeout=timeout)
-        writer = Writer(send, self._known["n_streams"], stream, batch_size, flush_seconds)
+        return Writer(self, self._known["n_streams"], stream, batch_size, flush_seconds, timeout)
+
+    def sender(self, timeout: float | None) -> Send:
+        """The function through which a `Writer` adds its checked rows. Actors use `add` or `writer`."""
+        return partial(self._add, timeout=timeout)
+
+    def close_with(self, writer: Writer) -> None:
+        """Have `writer` flushed and closed when the client is closed. Every `Writer` asks for this itself."""
         self._transport.close_with(writer)
-        return writer
 
     def extend(self, source: "Dataset | Buffer", *, stream: int | None = None) -> None:
         """Add the transitions of a dataset, a view or a buffer. It raises what `add` does.

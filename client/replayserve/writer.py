@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,13 @@ Rows = tuple[dict[str, Array], list[str]]  # arrays by name, and the branches th
 Send = Callable[..., object]  # takes the two parts of `Rows`, and an `interrupter`
 
 
+class _Destination(Protocol):
+    """What a writer needs of a `Buffer`, whose module imports this one."""
+
+    def sender(self, timeout: float | None) -> Send: ...
+    def close_with(self, writer: "Writer") -> None: ...
+
+
 class Writer:
     """Collects an actor's steps, and sends them in the background. `Buffer.writer` returns one.
 
@@ -28,7 +35,15 @@ class Writer:
     and so does every call after it, because later steps would leave a gap in the episode.
     """
 
-    def __init__(self, send: Send, n_streams: int, stream: int | None, batch_size: int, flush_seconds: float):
+    def __init__(
+        self,
+        buffer: _Destination,
+        n_streams: int,
+        stream: int | None,
+        batch_size: int,
+        flush_seconds: float,
+        timeout: float | None,
+    ):
         if stream is not None and not 0 <= stream < n_streams:
             raise InvalidRequest(f"stream is {stream}, and the buffer has streams 0 to {n_streams - 1}")
         if batch_size < 1 or flush_seconds < 0:
@@ -37,8 +52,9 @@ class Writer:
                 f"they are {batch_size} and {flush_seconds}"
             )
         self._n_streams, self._stream = n_streams, 0 if n_streams == 1 else stream
-        self._queue = _Queue(send, batch_size, flush_seconds)
+        self._queue = _Queue(buffer.sender(timeout), batch_size, flush_seconds)
         self._finish = weakref.finalize(self, self._queue.finish)  # also at exit
+        buffer.close_with(self)
 
     def add(
         self,

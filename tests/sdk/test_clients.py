@@ -184,6 +184,17 @@ def test_threads_and_a_fork_share_a_client(client, reader):
     assert child.exitcode == 0
 
 
+def test_a_writer_made_directly_is_flushed_when_its_client_closes(client, name):
+    buffer = client.create_buffer(name, 8)
+    with replayserve.Client(client.url) as actor:
+        writer = replayserve.Writer(
+            buffer=actor.buffer(name), n_streams=1, stream=None, batch_size=8, flush_seconds=600, timeout=None
+        )
+        writer.add([0], 0, 1, terminals=True, next_observations=[1])
+        assert len(buffer) == 0
+    assert len(buffer) == 1
+
+
 def test_a_writer_is_closed_in_a_forked_child(client, name):
     buffer = client.create_buffer(name, 8)
     step = {"observations": [0], "actions": 0, "rewards": 1, "terminals": True, "next_observations": [1]}
