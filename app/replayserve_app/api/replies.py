@@ -18,8 +18,8 @@ from .context import context_of
 
 # Below this much work, a hop to a thread and back costs more than the work itself.
 _QUICK_BYTES, _QUICK_ROWS = 512 << 10, 8192
-# With two cores or fewer, that also holds for one batch or add of a few megabytes, because its client only
-# waits meanwhile. So the loop does those too, as long as few other requests are in flight to be held up.
+# With two cores or fewer, that also holds for a few megabytes, because a thread can only take turns with the
+# event loop or the client. So the loop does those too, as long as few requests are in flight to be held up.
 _HAS_NO_SPARE_CORE = CORES <= 2
 _IDLE_BYTES, _SCALE_WHEN_IDLE = 32 << 20, 10
 
@@ -52,12 +52,10 @@ class FrameReply(Response):
             await self.background()
 
 
-def is_quick(request: Request, nbytes: int, rows: float, n_batches: int = 1) -> bool:
+def is_quick(request: Request, nbytes: int, rows: float) -> bool:
     """Whether work of this size is better done on the event loop than in a thread."""
     is_idle = _HAS_NO_SPARE_CORE and context_of(request).admission.running.nbytes < _IDLE_BYTES
-    # An iterator has several requests in flight, and gains when a thread gathers one while
-    # the loop sends another.
-    scale = _SCALE_WHEN_IDLE if is_idle and n_batches == 1 else 1
+    scale = _SCALE_WHEN_IDLE if is_idle else 1
     return nbytes <= _QUICK_BYTES * scale and rows <= _QUICK_ROWS * scale
 
 

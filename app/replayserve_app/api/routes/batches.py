@@ -89,7 +89,7 @@ async def _reply(request: Request, population: Population, options: Draw, meta: 
     cost = batches.cost_of(population, options)
     context_of(request).admission.admit(request, cost.nbytes, cost.rows)
     make_frame = partial(batches.sample, population, options, meta)
-    quick = is_quick(request, cost.nbytes, cost.work, options.n_batches)
+    quick = is_quick(request, cost.nbytes, cost.work)
     return await frame_reply(request, make_frame, cost.nbytes, quick=quick)
 
 
