@@ -1,12 +1,11 @@
-"""Text for the terminal and the log, and the parsing of KEY=VALUE arguments and of names from paths."""
+"""Text for the terminal and the log, and the parsing of KEY=VALUE arguments."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from replayserve._names import default_name as default_name
 from replayserve.errors import InvalidRequest
 
 
@@ -38,13 +37,3 @@ def parse_pairs(arguments: Iterable[str]) -> dict[str, str]:
             raise InvalidRequest(f"{argument!r} must have the form KEY=VALUE")
         pairs[key.strip().replace("-", "_")] = value.strip()
     return pairs
-
-
-def default_name(path: Path) -> str:
-    """A dataset's name from its file's stem, or from its folder."""
-    if path.is_dir():
-        path = path.resolve()
-        stem = path.parent.name if path.name == "data" else path.name  # Minari's inner folder
-    else:
-        stem = path.stem
-    return re.sub(r"[^A-Za-z0-9._-]", "-", stem).lstrip("._-")[:128] or "dataset"

@@ -4,6 +4,7 @@ from . import _aliases
 from ._http.updates import Updated
 from ._iterators.iterator import BatchIterator
 from ._iterators.mixing import Mix, mix
+from ._opening import open as open
 from ._private_server import local
 from .batch import TrajectoryMiniBatch, TransitionMiniBatch
 from .buffer import Added, Buffer
@@ -32,6 +33,7 @@ from .info import Info
 from .transition import Transition
 from .writer import Writer
 
+# `open` is left out, so that `from replayserve import *` does not hide the built-in function.
 __all__ = [
     "Added",
     "AlreadyExists",

@@ -10,7 +10,7 @@ from ._arrays.columns import is_observation
 from ._arrays.nesting import map_leaves, nest
 from ._http.transport import Transport
 from ._iterators.iterator import BatchIterator
-from ._sources.base import BatchSource, Kind
+from ._sources.base import BatchSource, Kind, one_batch
 from .batch import TrajectoryMiniBatch, TransitionMiniBatch
 from .errors import InvalidRequest
 from .info import Info
@@ -56,7 +56,8 @@ class Sampler(ABC):
 
         Raises:
             InvalidRequest: An option is unknown or wrong, or a buffer is empty and no `timeout` was given.
-            TooLarge: The batch is over one of the server's limits.
+            TooLarge: The batch is over one of the server's limits, or the columns do not fit on `device`.
+            DiskFull: There is no room for a mirror.
             FingerprintMismatch: The dataset has been replaced since this handle was made.
             NotFound: The dataset or the buffer has been deleted.
             Timeout: A buffer had nothing to draw within `timeout`.
@@ -89,7 +90,8 @@ class Sampler(ABC):
                 and with the last two `epochs` ends the iteration. `n_steps` and `gamma` give n-step
                 transitions, `n_frames` stacks images, and `fields` chooses what is sent. `rank` and
                 `world_size` divide the batches among trainers, `prefetch` limits how many are fetched ahead,
-                and `beta` adds a buffer's importance `weights`. `replayserve.options` describes them all.
+                `gather` says where a dataset's rows are copied into batches, and `beta` adds a buffer's
+                importance `weights`. `replayserve.options` describes them all.
 
         Raises:
             InvalidRequest: The options contradict each other. The server's refusals, which `sample` lists,
@@ -162,7 +164,7 @@ class Sampler(ABC):
             raise InvalidRequest(
                 "with a seed and no step, every call would give the same batch; give step=, or use batches()"
             )
-        return self.batch_source(kind, options, device).fetch({}, joined=True).hand_over()[0]
+        return one_batch(self.batch_source(kind, options, device))
 
     def _iterate(self, kind: Kind, options: dict[str, Any], device: Any) -> BatchIterator[Any]:
         seed, step, epochs, prefetch = (

@@ -24,7 +24,8 @@ from ._http.updates import Updated, Updates
 from ._http.waiting import wait_in_slices
 from ._sampler import Sampler
 from ._sources.base import BatchSource, Kind
-from ._sources.replies import Endpoint, ReplySource
+from ._sources.places import buffer_source
+from ._sources.replies import Endpoint
 from .dataset import Dataset
 from .errors import InvalidRequest
 from .info import Info
@@ -239,7 +240,7 @@ class Buffer(Sampler):
         endpoint = Endpoint(
             self, self._transport, self._post, lambda: self._images, flush=lambda: self._updates.flush()
         )
-        return ReplySource(endpoint, kind, options, device)
+        return buffer_source(endpoint, kind, dict(options), device)
 
     def neighbour(self, index: int, direction: int) -> Transition | None:
         found = self._links("prev" if direction < 0 else "next", [index])

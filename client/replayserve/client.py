@@ -12,13 +12,15 @@ from ._arrays.steps import steps_frame
 from ._http.requests import once, route
 from ._http.transport import DATASET_KEYS, WHOLE_DATASET_SECONDS, Transport
 from ._http.uploads import upload_body
+from ._sources.places import client_gather
 from .buffer import BUFFER_KEYS, Buffer
 from .dataset import Dataset
 from .errors import InvalidRequest
 from .info import Info
-from .options import BufferOptions, PathLike, UploadOptions
+from .options import BufferOptions, GatherPlace, PathLike, UploadOptions
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_TIMEOUT = 60.0
 
 
 class Client:
@@ -33,10 +35,11 @@ class Client:
         self,
         url: str | None = None,
         token: str | None = None,
-        timeout: float = 60.0,
+        timeout: float = DEFAULT_TIMEOUT,
         *,
         verify: bool | PathLike = True,
         compress: bool | None = None,
+        gather: GatherPlace | None = None,
     ):
         """No request is made yet.
 
@@ -45,19 +48,20 @@ class Client:
             token: By default `REPLAYSERVE_TOKEN`, or `REPLAYSERVE_READ_TOKEN`.
             timeout: For how many seconds a request is retried before it fails.
             verify: Whether to check a TLS server's certificate, or the CA file to check it against.
-            compress: Whether images travel compressed. By default they do on slow links only.
+            compress: Whether images, plans and mirrors travel compressed. By default, on slow links only.
+            gather: Where datasets' batches are gathered, unless a call says otherwise: "server", "trainer",
+                "device" or "auto". By default `REPLAYSERVE_GATHER`, or "auto".
 
         Raises:
-            InvalidRequest: The URL, the token, the timeout or the CA file cannot be used.
+            InvalidRequest: The URL, the token, the timeout, the CA file or `gather` cannot be used.
         """
         url = url or os.environ.get("REPLAYSERVE_URL") or DEFAULT_URL
         if token is None:
             token = os.environ.get("REPLAYSERVE_TOKEN") or os.environ.get("REPLAYSERVE_READ_TOKEN")
         if not isinstance(verify, bool | str | os.PathLike):
             raise InvalidRequest(f"verify is {verify!r:.100}; give True, False or the path of a CA file")
-        self._transport = Transport(
-            url, token, timeout, verify if isinstance(verify, bool) else os.fspath(verify), compress
-        )
+        trusted = verify if isinstance(verify, bool) else os.fspath(verify)
+        self._transport = Transport(url, token, timeout, trusted, compress, client_gather(gather))
 
     @property
     def url(self) -> str:
@@ -66,7 +70,7 @@ class Client:
 
     @property
     def received_bytes(self) -> int:
-        """The bytes of batches that this client has received, as they came over the wire."""
+        """The bytes of batches, plans and mirrors that this client has received, as they came."""
         return self._transport.link.received_bytes
 
     def datasets(self) -> list[Info]:

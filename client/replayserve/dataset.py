@@ -6,7 +6,7 @@ import operator
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from typing_extensions import Unpack
@@ -22,12 +22,16 @@ from ._http.transport import WHOLE_DATASET_SECONDS, Transport
 from ._http.uploads import upload_body
 from ._sampler import Sampler
 from ._sources.base import BatchSource, Kind
-from ._sources.replies import Endpoint, ReplySource
+from ._sources.places import dataset_source
+from ._sources.replies import Endpoint
 from .episode import Episode
 from .errors import InvalidRequest, TooLarge
 from .info import Info
 from .options import PathLike, ReaderOptions, ViewOptions
 from .transition import FIELDS, Transition
+
+if TYPE_CHECKING:
+    from ._storage.local_rows import LocalRows
 
 _PAGE_BYTES = 32 << 20
 _PAGE_STEPS = 1 << 20
@@ -281,7 +285,7 @@ class Dataset(Sampler):
         endpoint = Endpoint(
             self, self._transport, self._post, lambda: self._images, pin, "shards" in self.info
         )
-        return ReplySource(endpoint, kind, options, device)
+        return dataset_source(endpoint, self._local_rows, kind, options, device)
 
     def neighbour(self, index: int, direction: int) -> Transition | None:
         if _recipes.without_subsample(self.recipe) != self.recipe:
@@ -306,6 +310,7 @@ class Dataset(Sampler):
         self.info, self.recipe = Info(info), dict(recipe)
         self._images = image_shapes(self.info.columns)
         self._columns: dict[str, Any] = {}
+        self._rows: LocalRows | None = None
         self._frozen_copy: Dataset | None = None
         self._is_frozen = False
 
@@ -314,6 +319,14 @@ class Dataset(Sampler):
         if self._frozen_copy is None and not self._is_frozen:
             self._frozen_copy = Dataset(self._transport, self.info, self.recipe, is_frozen=True)
         return self if self._frozen_copy is None else self._frozen_copy
+
+    def _local_rows(self) -> "LocalRows":
+        """The handle keeps these, so that the next call finds its columns mapped or on their device."""
+        if self._rows is None:
+            from ._storage.local_rows import local_rows
+
+            self._rows = local_rows(self._transport, self.name, self.fingerprint)
+        return self._rows
 
     def _with(self, recipe: Mapping[str, Any], fingerprint: str | None = None) -> "Dataset":
         return Dataset(self._transport, self._info_of(recipe, fingerprint), recipe)

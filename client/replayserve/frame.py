@@ -23,16 +23,16 @@ Entry = tuple[str, tuple[int, ...], np.dtype[Any], int]  # name, shape, dtype, a
 MEDIA_TYPE = "application/msgpack"
 VERSION = 1
 MAX_HEADER_BYTES = 4 << 20
+MAX_DATA_BYTES = 2**32 - 1  # msgpack's longest bin
 
 _ALIGNMENT = 64
 _USUAL_HEADER_BYTES = 2048
-_MAX_DATA_BYTES = 2**32 - 1  # msgpack's longest bin
 _STREAMED_BYTES = 4 << 20
 _BIN_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4}
 # By size and not by C type, since torch refuses the `unsigned long long` that NumPy's "Q" stands for.
 _CODES = "b1", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"
-_DTYPES = {np.dtype(f"<{code}").str: np.dtype(f"<{code}") for code in _CODES}
-_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+DTYPES = {np.dtype(f"<{code}").str: np.dtype(f"<{code}") for code in _CODES}
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @dataclass(slots=True)
@@ -80,7 +80,7 @@ def _place(arrays: tuple[Described, ...]) -> tuple[bytes, list[int], list[tuple[
         described[name] = {"dtype": _DTYPE_NAMES[dtype], "shape": shape, "offset": offset}
         offsets.append(offset)
         end = offset + prod(shape) * dtype.itemsize
-    if end > _MAX_DATA_BYTES:
+    if end > MAX_DATA_BYTES:
         raise FrameError(f"{end:,} bytes of arrays exceed a frame's 4 GiB; send them in parts or as a file")
     return msgpack.packb(described), offsets, gaps, end
 
@@ -111,7 +111,7 @@ class Encoder:
 def _wire_dtype(name: str, array: Array) -> np.dtype[Any]:
     if array.dtype in _DTYPE_NAMES:  # the usual case, in which spelling out the dtype would be the main cost
         return array.dtype
-    dtype = _DTYPES.get(array.dtype.str.replace(">", "<"))
+    dtype = DTYPES.get(array.dtype.str.replace(">", "<"))
     if dtype is None:
         raise FrameError(f"{name} has dtype {array.dtype}; only numbers and booleans can be sent")
     return dtype
@@ -152,7 +152,7 @@ def _read_arrays(packed: bytes, data_bytes: int) -> list[Entry]:
     entries, room = [], data_bytes
     for name, entry in described:
         try:
-            dtype, shape, offset = _DTYPES[entry["dtype"]], entry["shape"], entry["offset"]
+            dtype, shape, offset = DTYPES[entry["dtype"]], entry["shape"], entry["offset"]
             if (
                 type(name) is not str
                 or type(shape) is not list

@@ -1,6 +1,6 @@
 """The keyword options of the SDK, as types that an editor completes and mypy checks.
 
-They are only types: the server checks the values, and raises `InvalidRequest` for a bad or an unknown one.
+The server checks all values but `gather`, and raises `InvalidRequest` for a bad or an unknown one.
 """
 
 import os
@@ -11,6 +11,7 @@ PathLike = str | os.PathLike[str]
 Order = Literal["uniform", "shuffled", "sequential"]
 Padding = Literal["zero", "edge"]
 RewardTiming = Literal["action", "arrival"]
+GatherPlace = Literal["auto", "server", "trainer", "device"]
 Bounds = Sequence[float | None]  # low and high; None leaves that side open
 # `{"shift": ..., "scale": ...}`, or such dicts nested like the observations, as in `info.normalization`.
 Numbers = Mapping[str, Any] | list[Any] | tuple[Any, ...]
@@ -79,6 +80,10 @@ class CommonOptions(TypedDict, total=False):
         frame_padding: What stands for frames before an episode's start: zeros, or its first frame.
         view: Datasets only. A recipe to apply for this call.
         fingerprint: Datasets only. Use the dataset as it was when it had this fingerprint.
+        gather: Where a dataset's rows are copied into batches. Every value gives the same bytes.
+            "server" sends whole batches. "trainer" reads the server's files, or else a mirror that it
+            downloads once. "device" holds the columns on `device`. "auto" is "trainer" where that needs no
+            download, and otherwise "server". By default the client's setting applies.
         beta: Buffers only. Add the field `weights`, with importance weights to this power.
         full_stacks_only: Buffers only. Draw only steps whose frame stack needs no padding.
         timeout: Buffers only. How many seconds to wait until something can be drawn.
@@ -89,6 +94,7 @@ class CommonOptions(TypedDict, total=False):
     frame_padding: Padding
     view: ViewOptions | None
     fingerprint: str | None
+    gather: GatherPlace | None
     beta: float | None
     full_stacks_only: bool
     timeout: float | None

@@ -47,7 +47,12 @@ class Admission:
 
     def admit(self, request: Request, nbytes: int, planned_rows: int) -> None:
         """Reserve memory for a reply, or refuse it if it is over a limit. Call this before allocating."""
-        self.check_size(nbytes, planned_rows)
+        self.check_size(nbytes, 0)
+        self.admit_plan(request, nbytes, planned_rows)
+
+    def admit_plan(self, request: Request, nbytes: int, planned_rows: int) -> None:
+        """Like `admit`, for a plan, whose limit is on its rows alone."""
+        self.check_size(0, planned_rows)
         request.scope["is_waiting"] = False
         self.running.reserve(request.scope, nbytes + planned_rows * _BYTES_PER_PLANNED_ROW)
 

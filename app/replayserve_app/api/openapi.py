@@ -24,10 +24,13 @@ class Query(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class ViewQuery(Query):
+class PinQuery(Query):
     fingerprint: str | None = Field(
         None, max_length=64, description="Use the dataset as it was when it had this."
     )
+
+
+class ViewQuery(PinQuery):
     view: str | None = Field(
         None, description="A view's recipe, as JSON.", examples=['{"top_fraction": 0.1}']
     )
@@ -82,6 +85,18 @@ class DatasetInfo(BaseModel):
     attributes: dict[str, Any] = Field(description="The file's own metadata.")
     warnings: list[DataWarning]
     normalization: dict[str, Any] = Field(description="A view's numbers, for (x + shift) * scale.")
+
+
+class StorageInfo(BaseModel):
+    name: str = Field(examples=["pendulum"])
+    fingerprint: str
+    first_fingerprint: str = Field(description="The fingerprint that it had before any append.")
+    generation: str = Field(description="The folder, within `folder`, that has the columns' files.")
+    total_rows: int = Field(description="The rows of each column: one per step, and one more per episode.")
+    columns: dict[str, ColumnInfo] = Field(description="As they are stored, whatever a view makes of them.")
+    machine: str = Field(description="The same for all processes on the server's machine.")
+    folder: str = Field(description="The dataset's folder on that machine.")
+    folder_in_store: str | None = Field(description="The same, relative to the data folder if it is in that.")
 
 
 class Unavailable(BaseModel):

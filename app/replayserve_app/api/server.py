@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import resource
+import select
 import shutil
 import signal
 import socket
@@ -21,13 +22,15 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from replayserve.errors import InvalidRequest
+from replayserve._private_server import REFUSAL_PREFIX
+from replayserve.errors import Error, InvalidRequest
 
 from ..datasets.sources import import_all
 from ..runtime.logs import configure_logging
 from ..runtime.settings import Settings
 from ..text import format_size, format_table
 from .connections import Connection
+from .problems import as_problem
 
 logger = logging.getLogger("replayserve")
 
@@ -201,15 +204,24 @@ def serve_from_temporary(settings: Settings, folder: Path) -> None:
     folder.mkdir(mode=0o700)  # this fails if it exists, so a user's own folder is never removed
     try:
         serve(settings, remove)
+    except (Error, OSError) as error:
+        if refusal := as_problem(error):
+            print(REFUSAL_PREFIX + json.dumps([refusal.code, str(refusal)]), flush=True)
+        raise
     finally:
         remove()
 
 
 def stop_when_stdin_closes() -> None:
-    """Shut down when standard input closes, which happens when the process at its other end exits."""
+    """Shut down when standard input closes, which happens when the process at its other end exits.
+
+    That process may leave a forked child that still holds the pipe, so its own end counts too.
+    """
+    parent = os.getppid()
 
     def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        while not select.select([sys.stdin], [], [], 0.5)[0] and os.getppid() == parent:
+            pass
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, name="stdin", daemon=True).start()

@@ -13,7 +13,7 @@ import typer
 from replayserve.errors import Error
 
 from ..text import printable
-from . import bench, local, remote, serve
+from . import bench, cache, local, remote, serve
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -28,6 +28,7 @@ for command in (
     remote.download,
     remote.rm,
     bench.bench,
+    cache.cache,
 ):
     app.command()(command)
 

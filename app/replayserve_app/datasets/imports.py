@@ -7,6 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from replayserve._storage.locks import lock_of
 from replayserve.errors import BadFile
 
 from ..formats import ReaderOptions, open_recording, source_files
@@ -63,26 +64,35 @@ class Imports:
         if self._spare:
             return self._spare.of(identity, state, label, read)
         self._folder.mkdir(parents=True, exist_ok=True)
-        with self._scratch.folder() as scratch:
-            (scratch / "unpacked").mkdir()
-            with read(scratch / "unpacked") as recording:
-                store_with_progress(scratch / "new", recording, label, source)
-            with locked(self._folder / "lock"):
-                if not _is_current(folder, source):  # another server may have imported it meanwhile
-                    with suppress(FileNotFoundError):
-                        self._scratch.retire(folder)
-                    (scratch / "new").rename(folder)
-                    sync_path(self._folder)
+        # Of twenty jobs that start at once, one reads the source and the others wait for its copy.
+        with locked(lock_of(folder)):
+            if _is_current(folder, source):
+                return folder
+            with self._scratch.folder() as scratch:
+                (scratch / "unpacked").mkdir()
+                with read(scratch / "unpacked") as recording:
+                    store_with_progress(scratch / "new", recording, label, source)
+                self._put_in_place(scratch / "new", folder, source)
         self._scratch.remove_retired()
         return folder
 
+    def _put_in_place(self, new: Path, folder: Path, source: dict[str, Any]) -> None:
+        with locked(self._folder / "lock"):  # a server of release 0.1.0 takes only this lock
+            if not _is_current(folder, source):
+                with suppress(FileNotFoundError):
+                    self._scratch.retire(folder)
+                new.rename(folder)
+                sync_path(self._folder)
+
     def remove_orphans(self) -> None:
-        """Delete the copies of files that no longer exist."""
+        """Delete the copies of files that no longer exist, and the remains of imports that were cut off."""
         for folder in self._folder.glob("*/"):
             with suppress(OSError, BadFile):
                 path = (Manifest.load(folder).source or {}).get("path")
                 if path and not Path(path).exists():
                     self._scratch.retire(folder)
+        with suppress(OSError):  # a folder that cannot be written has no remains of ours
+            self._scratch.remove_abandoned()
 
 
 def _is_current(folder: Path, source: dict[str, Any]) -> bool:

@@ -68,7 +68,7 @@ def import_all(settings: Settings) -> dict[str, Path]:
 
 
 def _imports(settings: Settings) -> Imports:
-    root = settings.data_dir
+    root = settings.import_dir or settings.data_dir
     if settings.read_only and root.exists() and not os.access(root, os.W_OK):
         return Imports(root, Imports(Path(tempfile.gettempdir(), f"replayserve-imports-{os.getuid()}")))
     return Imports(root)
@@ -83,8 +83,10 @@ def _sources(settings: Settings) -> Iterator[tuple[str, Path, bool]]:
             continue
         found = find_datasets(path)
         if name and len(found) != 1:
+            listed = f" ({', '.join(file.name for file in found):.300})" if found else ""
             raise BadFile(
-                f"{name}={path} names a folder of {len(found)} datasets; leave out the name, or name one"
+                f"{path} is a folder of {len(found)} datasets{listed}, so it cannot be the one dataset "
+                f"{name!r}; give the path of one, or serve the folder without a name"
             )
         if not found and not settings.demo_if_empty:
             logger.warning("found no datasets in %s", path)

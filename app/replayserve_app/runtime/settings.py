@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     demo: bool = False
     demo_if_empty: bool = False
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("replayserve"))
+    import_dir: Path | None = None  # where served files are copied to; by default `data_dir`
     read_only: bool = False
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?|torch-cpu)$")
     ray: str | None = None
@@ -128,7 +129,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     # Paths are relative to the file, wherever the server is started.
     datasets = values.get("datasets")
     for table in [values, *(datasets.values() if isinstance(datasets, dict) else ())]:
-        for key in ("path", "data_dir", "ssl_certfile", "ssl_keyfile"):
+        for key in ("path", "data_dir", "import_dir", "ssl_certfile", "ssl_keyfile"):
             if isinstance(table, dict) and isinstance(table.get(key), str):
                 table[key] = str(path.parent / Path(table[key]).expanduser())
     if isinstance(values.get("paths"), list):

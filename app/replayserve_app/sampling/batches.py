@@ -4,19 +4,22 @@ import math
 import time
 from typing import Any, NamedTuple
 
+from replayserve._gather.plan_frames import encode_plan, row_dtype
+from replayserve._gather.plans import Plan
+
 from ..model import Array
 from .items import Transitions, Windows
-from .options import Draw, TransitionContent, WindowContent
+from .options import BatchContent, Draw, TransitionContent, WindowContent
 from .plans import make_plan, render
 from .selectors import Population, RandomNumbers, selector_for
-from .specs import spec_of
+from .specs import BatchSpec, spec_of
 
 # After a gather this slow, rows may be coming from the disk, so the time of the next cannot be predicted.
 _WAITED_FOR_DISK_SECONDS = 0.02
 
 
 class Cost(NamedTuple):
-    nbytes: int  # the size of the batches
+    nbytes: int  # the size of the batches, or of their plan
     rows: int  # how many rows planning visits, which measures the memory that it needs
     work: float  # the expected time, in units of one row; infinite if it cannot be predicted
 
@@ -26,23 +29,59 @@ def sample(population: Population, request: Draw, meta: dict[str, Any]) -> Array
 
     A selector chooses the items, each field plans its array, and the back end gathers the rows.
     """
-    assert isinstance(request, TransitionContent | WindowContent)
-    table, seed, started = population.table, request.choose_seed(), time.perf_counter()
-    picks = population.pick(selector_for(population, request), RandomNumbers(request, seed, request.count))
-    kind: Any = Windows if isinstance(request, WindowContent) else Transitions
-    plan = make_plan(kind(population, picks, request), spec_of(table, request))
-    frame = render(plan, table.backend, {**meta, **request.describe(seed), "total_items": population.total})
+    assert isinstance(request, BatchContent)
+    table, started = population.table, time.perf_counter()
+    plan, described = _plan(population, request, share_frames=request.share_frames)
+    frame = render(plan, table.backend, meta | described)
     table.last_gather_seconds = time.perf_counter() - started
+    return frame
+
+
+def plan(population: Population, request: Draw, meta: dict[str, Any], total_rows: int) -> Array:
+    """Like `sample`, but return the frame of the plan, for a client that has the dataset's `total_rows`."""
+    started = time.perf_counter()
+    planned, described = _plan(population, request)
+    frame = encode_plan(planned, total_rows, meta | described | {"total_rows": total_rows})
+    population.table.last_plan_seconds = time.perf_counter() - started
     return frame
 
 
 def cost_of(population: Population, request: Draw) -> Cost:
     """Estimate a request's cost without allocating, so that it can be refused before `sample` is called."""
-    assert isinstance(request, TransitionContent | WindowContent)
-    table, spec, count = population.table, spec_of(population.table, request), request.count
-    steps = request.length if isinstance(request, WindowContent) else min(request.n_steps, table.longest)
-    rows, work = population.estimate(
-        count * max(steps, spec.item_rows), has_returns="returns_to_go" in spec.names
-    )
+    assert isinstance(request, BatchContent)
+    table, spec = population.table, spec_of(population.table, request)
+    rows, work = _rows_and_work(population, request, spec)
     is_predictable = table.backend.is_local and table.last_gather_seconds < _WAITED_FOR_DISK_SECONDS
-    return Cost(count * spec.item_bytes, rows, work if is_predictable else math.inf)
+    return Cost(request.count * spec.item_bytes, rows, work if is_predictable else math.inf)
+
+
+def cost_of_plan(population: Population, request: Draw, total_rows: int) -> Cost:
+    """Like `cost_of`, for `plan`. Its size is an upper bound."""
+    assert isinstance(request, BatchContent)
+    table, spec = population.table, spec_of(population.table, request)
+    rows, work = _rows_and_work(population, request, spec)
+    item_bytes = spec.item_value_bytes + spec.item_gathered_rows * row_dtype(total_rows).itemsize
+    nbytes = request.count * item_bytes + sum(scaling.nbytes for scaling in table.scalings.values())
+    return Cost(nbytes, rows, work if table.last_plan_seconds < _WAITED_FOR_DISK_SECONDS else math.inf)
+
+
+def _plan(
+    population: Population, request: Draw, *, share_frames: bool = False
+) -> tuple[Plan, dict[str, Any]]:
+    """Return the plan, and the metadata that describes the draw."""
+    assert isinstance(request, BatchContent)
+    seed = request.choose_seed()
+    picks = population.pick(selector_for(population, request), RandomNumbers(request, seed, request.count))
+    kind: Any = Windows if isinstance(request, WindowContent) else Transitions
+    items, spec = kind(population, picks, request), spec_of(population.table, request)
+    described = {**request.describe(seed), "total_items": population.total}
+    return make_plan(items, spec, share_frames=share_frames), described
+
+
+def _rows_and_work(population: Population, request: Draw, spec: BatchSpec) -> tuple[int, float]:
+    assert isinstance(request, TransitionContent | WindowContent)
+    longest = population.table.longest
+    steps = request.length if isinstance(request, WindowContent) else min(request.n_steps, longest)
+    return population.estimate(
+        request.count * max(steps, spec.item_rows), has_returns="returns_to_go" in spec.names
+    )

@@ -62,6 +62,7 @@ class DatasetDraw(Draw):
     fingerprint: str | None = Field(
         None, max_length=64, description="Use the dataset as it was when it had this."
     )
+    plan: bool = Field(False, description="Send the numbers of the rows, for the client to gather.")
 
 
 class BatchContent(Strict):

@@ -1,12 +1,12 @@
-"""Plans, which say what goes into a reply: rows for a back end to gather, and values that are ready."""
+"""Making the plan of a request from its items and fields, and carrying it out in the server."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from replayserve._arrays.blocks import take_block
 from replayserve._gather.base import Backend, Gather
+from replayserve._gather.plans import Plan
 from replayserve.frame import Layout
 
 from ..model import Array, Header
@@ -15,16 +15,7 @@ from .items import Items
 from .specs import BatchSpec
 
 
-@dataclass(slots=True)
-class Plan:
-    """A reply's arrays by name, each with its shape."""
-
-    gathers: dict[str, tuple[tuple[int, ...], Gather]] = field(default_factory=dict)
-    values: dict[str, tuple[tuple[int, ...], Array]] = field(default_factory=dict)
-    meta: dict[str, Any] = field(default_factory=dict)
-
-
-def make_plan(items: Items, spec: BatchSpec) -> Plan:
+def make_plan(items: Items, spec: BatchSpec, *, share_frames: bool = False) -> Plan:
     plan, count = Plan(), len(items.picks.items)
     for array in spec.arrays:
         shape, planned = (count, *array.shape), array.planner(items, array)
@@ -36,21 +27,16 @@ def make_plan(items: Items, spec: BatchSpec) -> Plan:
             plan.gathers[array.name] = shape, Gather(array.column, planned, array.dtype, scaling, interleave)
     if spec.tuples:
         plan.meta["tuples"] = spec.tuples
-    if items.content.share_frames:
+    if share_frames:
         _share_frames(plan, items.table.header, spec)
     return plan
 
 
 def render(plan: Plan, backend: Backend, meta: dict[str, Any]) -> Array:
-    """Carry out the plan and return its uint8 frame.
-
-    Gathered arrays come first, so that a GPU can deliver all of them in one transfer.
-    """
-    parts: list[tuple[str, tuple[tuple[int, ...], Any]]] = [*plan.gathers.items(), *plan.values.items()]
-    layout = Layout(meta | plan.meta, [(name, source.dtype, shape) for name, (shape, source) in parts])
+    """Carry out the plan and return its uint8 frame."""
+    layout = Layout(meta | plan.meta, [(name, source.dtype, shape) for name, (shape, source) in plan.arrays])
     block = take_block(layout.nbytes)
-    data = layout.start(block)
-    offsets = iter(layout.offsets)
+    data, offsets = layout.start(block), iter(layout.offsets)
     gathers = [gather for _, gather in plan.gathers.values()]
     for gather in gathers:
         gather.offset = next(offsets)

@@ -35,6 +35,16 @@ class BatchSpec:
         self.arrays = sorted(map(offered.__getitem__, self.names), key=lambda array: array.column is None)
         self.item_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in self.arrays)
         self.item_rows = max(array.n_frames * (array.length or 1) for array in self.arrays)
+        # What one item adds to a plan: the values that are computed, and the numbers of the rows to gather.
+        computed = [array for array in self.arrays if array.column is None]
+        self.item_value_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in computed)
+        # Columns share their rows if they are planned alike. Actions have successors of their own.
+        row_sets = {
+            (array.n_frames * (array.length or 1), array.planner, array.n_frames, array.column == "actions")
+            for array in self.arrays
+            if array.column
+        }
+        self.item_gathered_rows = sum(count for count, *_ in row_sets)
         branches = [prefix + branch for branch in header.tuples for prefix in ("", "next_", "extras/")]
         self.tuples = whole_tuples(branches, self.names, offered)
 

@@ -54,6 +54,7 @@ class EpisodeTable:
     has_whole_episodes: bool = True  # False in a buffer whose episodes may still grow
     specs: dict[Any, Any] = field(default_factory=dict, init=False)  # the cache of `specs.spec_of`
     last_gather_seconds: float = field(default=math.inf, init=False)
+    last_plan_seconds: float = field(default=math.inf, init=False)
 
     @property
     def rewards(self) -> Array:

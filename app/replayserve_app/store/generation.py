@@ -1,7 +1,7 @@
 """Reading a stored dataset. Every number that is later used as an index is checked when it is opened."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from replayserve.errors import FingerprintMismatch
 
 from ..model import EPISODE, Array, Column, transition_counts
 from .hashes import checksum_of, digest, empty_commit, extend_fingerprint, store_checksum, stored_checksums
-from .manifest import EPISODES, LOG, Commit, Manifest, parse_log, reading
+from .manifest import EPISODES, LOG, Commit, Manifest, column_files, parse_log, reading
 from .mapping import map_columns, map_rows
 
 _keys = itertools.count()
@@ -84,6 +84,22 @@ class Generation:
                 f"{pin!r}: it was replaced by {change}. Open it again to use the new content"
             )
         return commit
+
+    @property
+    def first(self) -> Commit:
+        return next(iter(self._commits.values()))
+
+    def check_sizes(self, commit: Commit, columns: Iterable[str]) -> None:
+        """Raise `Damaged` if one of these columns was cut off after it was mapped."""
+        file_names = column_files(self.header)
+        with reading(self.folder):
+            for name in columns:
+                with suppress(
+                    FileNotFoundError
+                ):  # a file that was moved or deleted is still whole in its map
+                    size = (self.folder / self.id / file_names[name]).stat().st_size
+                    if size < commit.rows * self.header.columns[name].row_bytes:
+                        raise ValueError(f"{file_names[name]} is cut off")
 
     def describe(self, commit: Commit) -> dict[str, Any]:
         header = self.header

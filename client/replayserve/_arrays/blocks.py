@@ -4,7 +4,9 @@ Fresh memory costs a page fault per 4 kB, which is more than filling it costs. A
 the pool only when the last view of it is gone, so nothing that is still in use is ever overwritten.
 """
 
+import functools
 import mmap
+import os
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -20,6 +22,12 @@ _HUGE_PAGE = 2 << 20
 _free: dict[int, deque[mmap.mmap]] = {
     power: deque(maxlen=min(16, (32 << 20) >> power)) for power in range(_SMALLEST, _LARGEST + 1)
 }
+
+
+@functools.cache
+def machine_bytes() -> int:
+    """All of this machine's memory."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def take_block(nbytes: int) -> Array:

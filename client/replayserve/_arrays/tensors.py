@@ -43,7 +43,9 @@ class Transfer:
         self._made: list[torch.Tensor] = []
 
     def allocate(self, nbytes: int) -> frame.Array:
-        self._staged = torch.empty(nbytes, dtype=torch.uint8, pin_memory=self._stream is not None)
+        self._staged = torch.empty(
+            nbytes, dtype=torch.uint8, device="cpu", pin_memory=self._stream is not None
+        )
         return self._staged.numpy()
 
     def tensors(self, received: frame.Frame) -> dict[str, torch.Tensor]:

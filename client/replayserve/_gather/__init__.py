@@ -1,4 +1,4 @@
-"""Back ends, which copy rows of columns into a batch and know nothing of episodes.
+"""Plans, and the back ends that follow them, which copy rows of columns and know nothing of episodes.
 
-The server imports them from here. Each needs its own library, so importing the SDK loads none of them.
+The server imports them from here. Importing the SDK loads neither numba nor torch.
 """

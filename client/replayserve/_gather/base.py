@@ -25,6 +25,23 @@ class Gather:
     # Join each run of this many channel-last images on the channel axis.
     interleave: int = 1
     offset: int = 0
+    may_pad: bool = True  # False promises that no row is -1, which spares a back end the search
+    # The rows are this many equal series that read nearly the same rows, as observations and their successors
+    # do. A back end may go through them side by side, while those rows are in the processor's cache.
+    lanes: int = 1
+
+    def at(self, rows: Array) -> "Gather":
+        """The same gather, of other rows."""
+        return Gather(
+            self.column,
+            rows,
+            self.dtype,
+            self.scaling,
+            self.interleave,
+            self.offset,
+            self.may_pad,
+            self.lanes,
+        )
 
 
 class Backend(Protocol):

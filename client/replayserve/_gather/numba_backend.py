@@ -45,7 +45,7 @@ class NumbaBackend:
                     raw, row_bytes, source.shape[-1], gather.interleave, gather.rows, data[gather.offset :]
                 )
             elif gather.scaling is None and gather.dtype == source.dtype:
-                numba_kernels.copy_rows(raw, row_bytes, gather.rows, data, gather.offset)
+                numba_kernels.copy_lanes(raw, row_bytes, gather.rows, data, gather.offset, gather.lanes)
             else:
                 _convert(source, raw, row_bytes, gather, data)
 

@@ -12,6 +12,7 @@ from .jit import copy_bytes, helper, kernel, prefetch, reads, writes
 
 _AHEAD = 64
 _LINE = 64
+_TURN_BYTES = 64 << 10
 
 
 @helper
@@ -24,21 +25,38 @@ def _prefetch_ahead(source: Array, width: int, rows: Array, i: int) -> None:
             prefetch(source, start + _LINE // source.itemsize)
 
 
-@kernel((reads(uint8), int64, reads(int64), writes(uint8), int64))
-def copy_rows(source: Array, row_bytes: int, rows: Array, out: Array, offset: int) -> None:
-    first = 0  # where the current run of consecutive rows began; a run, such as a window, is one copy
-    for i in range(len(rows)):
+@helper
+def _copy_range(
+    source: Array, row_bytes: int, rows: Array, out: Array, offset: int, begin: int, end: int
+) -> None:
+    first = begin  # where the current run of consecutive rows began; a run, such as a window, is one copy
+    for i in range(begin, end):
         _prefetch_ahead(source, row_bytes, rows, i)
         row = rows[uint64(i)]
         if row < 0:
             for byte in range(row_bytes):
                 out[uint64(offset + i * row_bytes + byte)] = 0
-        elif i + 1 < len(rows) and rows[uint64(i + 1)] == row + 1:
+        elif i + 1 < end and rows[uint64(i + 1)] == row + 1:
             continue
         else:
             start = rows[uint64(first)] * row_bytes
             copy_bytes(out, offset + first * row_bytes, source, start, (i + 1 - first) * row_bytes)
         first = i + 1
+
+
+@kernel((reads(uint8), int64, reads(int64), writes(uint8), int64))
+def copy_rows(source: Array, row_bytes: int, rows: Array, out: Array, offset: int) -> None:
+    _copy_range(source, row_bytes, rows, out, offset, 0, len(rows))
+
+
+@kernel((reads(uint8), int64, reads(int64), writes(uint8), int64, int64))
+def copy_lanes(source: Array, row_bytes: int, rows: Array, out: Array, offset: int, lanes: int) -> None:
+    """Like `copy_rows`, but in turns of a few rows from each lane. See `Gather.lanes`."""
+    length, turn = len(rows) // lanes, max(_TURN_BYTES // row_bytes, 1)
+    for begin in range(0, length, turn):
+        end = min(begin + turn, length)
+        for lane in range(lanes):
+            _copy_range(source, row_bytes, rows, out, offset, lane * length + begin, lane * length + end)
 
 
 @kernel((reads(uint8), int64, reads(int64), writes(uint8)))

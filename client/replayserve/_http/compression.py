@@ -1,4 +1,6 @@
-"""Whether the link to a server is slow enough for compressing images to pay."""
+"""Whether the link to a server is slow enough for compressing images, plans and mirrors to pay."""
+
+ZSTD = {"Accept-Encoding": "zstd"}
 
 # zstd compresses images at about a gigabyte a second, so it pays only on a link that is much slower.
 _SLOW_BYTES_PER_SECOND = 200e6
@@ -21,7 +23,7 @@ class Link:
         self._doubts: float = _DOUBTS
         self._until_trial = 0  # above 0 while compressing
         self._interval = _FIRST_RETRIAL
-        self.received_bytes = 0  # the total size of all batches on the wire
+        self.received_bytes = 0  # the total size of all batches, plans and mirrors on the wire
 
     def should_compress(self) -> bool:
         if self._forced is not None:

@@ -12,6 +12,7 @@ from typing import Any, SupportsFloat
 from .. import errors, frame
 from .._arrays.blocks import take_block
 from .._forks import per_process
+from ..options import GatherPlace
 from . import redirects, replies
 from .address import authorization, server_address, tls_context
 from .compression import Link
@@ -52,13 +53,21 @@ class _Refusal:
 
 class Transport:
     def __init__(
-        self, url: str, token: str | None, timeout: float, verify: bool | str, compress: bool | None
+        self,
+        url: str,
+        token: str | None,
+        timeout: float,
+        verify: bool | str,
+        compress: bool | None,
+        gather: GatherPlace = "auto",
     ):
+        """`gather` is the client's setting. It is kept here because all of a client's handles share this."""
         self._server = server_address(url)
         if not isinstance(timeout, SupportsFloat) or not 0 < float(timeout) < 1e9:
             raise errors.InvalidRequest(f"timeout is {timeout!r}; it must be a number of seconds above 0")
         self.url, self.timeout = f"{self._server.origin}{self._server.path}", float(timeout)
-        self._arguments = self.url, token, timeout, verify, compress
+        self._arguments = self.url, token, timeout, verify, compress, gather
+        self.gather = gather
         self._headers = {"Host": self._server.origin.authority}
         if bearer := authorization(token):
             self._headers["Authorization"] = bearer

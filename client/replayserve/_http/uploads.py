@@ -17,14 +17,14 @@ CHUNK_BYTES = 1 << 20
 _IMAGE_NAME = re.compile(rb"[^,;\t|\"\r\n]+\.(?:png|jpe?g|bmp|gif|tiff?|webp)", re.IGNORECASE)
 
 
-def progress_bar(label: str, total: int | None, progress: bool | None) -> tqdm:
-    """Make a progress bar. If `progress` is None, it shows only on a terminal."""
+def progress_bar(label: str, total: int | None, progress: bool | None, *, delay: float = 0) -> tqdm:
+    """Make a bar that shows after `delay` seconds. If `progress` is None, it shows only on a terminal."""
     return tqdm(
         desc=label,
         total=total,
         unit="B",
         unit_scale=True,
-        delay=0 if progress else 0.5,
+        delay=delay if progress else 0.5,
         disable=None if progress is None else not progress,
     )
 
@@ -60,7 +60,7 @@ def upload_body(path: Path, progress: bool | None) -> Iterator[FileChunks]:
     """Yield the body that uploads `path`. A folder, or a CSV file with its images, is zipped first."""
     with ExitStack() as stack:
         with _reading(path):
-            members = [path.resolve()] if path.is_dir() else [path, *_images_of(path)]
+            members = members_of(path)
             file: Any
             if members == [path] and not path.is_dir():
                 file = stack.enter_context(path.open("rb"))
@@ -68,6 +68,11 @@ def upload_body(path: Path, progress: bool | None) -> Iterator[FileChunks]:
                 file = stack.enter_context(tempfile.TemporaryFile())
                 _zip(members, file)
         yield FileChunks(file, path.name, progress)
+
+
+def members_of(path: Path) -> list[Path]:
+    """The files and folders that make up the dataset at `path`."""
+    return [path.resolve()] if path.is_dir() else [path, *_images_of(path)]
 
 
 def _zip(members: list[Path], file: BinaryIO) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import time
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -9,9 +10,10 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from .._arrays.nesting import map_leaves
-from .._sources.base import BatchSource, Fetched
+from .._sources.base import BatchSource, FetchAgain, Fetched, Place
 from ..batch import MiniBatch
 from ..errors import Closed, Error, InvalidRequest, TooLarge
+from .groups import GroupQueue, Pace
 from .state import check_state, state_of
 from .threads import FetchThreads
 
@@ -63,7 +65,18 @@ class BatchIterator(Generic[Batch]):
         self._largest = max(prefetch // 2, min(prefetch - 1, 8), 1) if prefetch else math.inf
         self._ready: deque[Batch] = deque()
         self._pending: deque[tuple[Future[Fetched], int]] = deque()
+        self._groups = GroupQueue()  # the batches between `_ready` and `_pending`
+        self._pace = Pace()
+        self._last_rows: int | None = None  # with `epochs`, the last batch may be short
         self._threads: FetchThreads | None = None
+
+    @property
+    def gather(self) -> Place:
+        """Where the batches are gathered: "server", "trainer" or "device".
+
+        With "auto", finding that out before the first batch takes a request, and may raise what `next` does.
+        """
+        return self._source.gather
 
     def __iter__(self) -> "BatchIterator[Batch]":
         return self
@@ -107,13 +120,16 @@ class BatchIterator(Generic[Batch]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_ready": deque(), "_pending": deque(), "_finalizer": None, "_threads": None}
+        ahead = {"_ready": deque(), "_groups": GroupQueue(), "_pending": deque(), "_pace": Pace()}
+        return self.__dict__ | ahead | {"_finalizer": None, "_threads": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Release 0.1.0 called the source `_fetcher`.
-        self.__dict__ = {"_threads": None, "_source": state.pop("_fetcher", None), **state}
+        # Release 0.1.0 called the source `_fetcher`, and had no groups.
+        absent = {"_threads": None, "_groups": GroupQueue(), "_pace": Pace(), "_last_rows": None}
+        self.__dict__ = {**absent, "_source": state.pop("_fetcher", None), **state}
 
     def _wait_for_batches(self) -> None:
+        needed_at = time.perf_counter()
         while not self._ready:
             if self._closed and self._source.transport.closed:
                 raise Closed("the client is closed")
@@ -122,14 +138,18 @@ class BatchIterator(Generic[Batch]):
                 raise StopIteration
             count = 1
             try:
+                if self._threads is not None and self._threads.is_inherited:
+                    self._stop_threads()
                 if self._prefetch == 0:
-                    fetched = self._source.fetch({"seed": self._seed, "step": self._step})
-                else:
+                    self._take_in(self._source.fetch({"seed": self._seed, "step": self._step}))
+                while not self._groups or self._may_open_early():
                     self._ask_ahead(needed=True)
                     future, count = self._pending[0]
-                    fetched = future.result()
+                    fetched, count = future.result(), 1  # a later refusal is not about the request's size
+                    self._take_in(fetched)
                     self._pending.popleft()
-                self._take_in(fetched)
+                self._take_group()
+                self._pace.record(needed_at, time.perf_counter())
             except BaseException as error:
                 self._stop_threads()
                 if isinstance(error, TooLarge) and count > 1:
@@ -137,24 +157,39 @@ class BatchIterator(Generic[Batch]):
                 elif isinstance(error, Error):
                     # A copy, since the original and its future form a cycle that would keep `self` alive.
                     raise type(error)(error.detail, error.status, error.code) from error.__cause__
-                else:
+                elif not isinstance(error, FetchAgain):
                     raise
 
+    def _may_open_early(self) -> bool:
+        """Whether the next plan is here, and the threads that gather ahead are about to need it."""
+        if not (self._groups.is_short and self._pending):
+            return False
+        future = self._pending[0][0]
+        return future.done() and future.exception() is None
+
     def _take_in(self, fetched: Fetched) -> None:
-        batches, meta = fetched.hand_over(), fetched.meta
+        is_busy = self._pace.is_busy()
+        self._groups.extend(fetched.open(is_busy), is_busy=is_busy)
+        self._fitting = int(min(fetched.fitting, self._largest))
         if self._epochs is not None:
-            rows = math.ceil(self._epochs * meta["total_items"])
+            rows, batch_size = (
+                math.ceil(self._epochs * fetched.meta["total_items"]),
+                fetched.meta["batch_size"],
+            )
             world_size = self._source.options.get("world_size", 1)
-            self._end = end = -(-rows // (meta["batch_size"] * world_size))
-            del batches[max(0, end - self._step) :]
-            if batches and self._step + len(batches) == end and world_size == 1:
-                last, last_rows = vars(batches[-1]), rows - (end - 1) * meta["batch_size"]
-                last.update(map_leaves(lambda field: field[:last_rows], last))
-        self._ready.extend(batches)
-        fitting = max(1, self._source.fetch_bytes * meta["n_batches"] // fetched.nbytes)
-        self._fitting = int(min(fitting, self._largest))
+            self._end = end = -(-rows // (batch_size * world_size))
+            self._last_rows = rows - (end - 1) * batch_size if world_size == 1 else None
+
+    def _take_group(self) -> None:
         if self._prefetch is None:
             self._ask_ahead()
+        batches = self._groups.take(self._threads.offer_gather if self._threads else None).hand_over()
+        if self._step + len(batches) >= self._end:
+            del batches[max(0, int(self._end) - self._step) :]
+            if batches and self._last_rows is not None:
+                last = vars(batches[-1])
+                last.update(map_leaves(lambda field: field[: self._last_rows], last))
+        self._ready.extend(batches)
 
     def _ask_ahead(self, *, needed: bool = False) -> None:
         """Submit requests ahead of need. With `needed`, only make sure that the next batch is requested."""
@@ -178,4 +213,5 @@ class BatchIterator(Generic[Batch]):
         if self._threads is not None:
             self._threads = None
             self._finalizer()
+        self._groups = GroupQueue()
         self._pending.clear()

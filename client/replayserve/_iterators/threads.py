@@ -1,8 +1,9 @@
 """The threads behind an iterator. They never refer to it, so dropping the iterator ends them."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -10,42 +11,64 @@ from .._forks import ProcessBound
 from .._http.pool import Interrupter
 from .._sources.base import BatchSource, Fetched
 
+_GATHERING_THREADS = 2  # one alone falls behind a trainer that gives up the GIL only every 5 ms
+
+Work = Callable[[], object]
+
 
 class FetchThreads(ProcessBound):
-    """Fetches in daemon threads, because an executor's threads would delay an exit while they retry."""
+    """Fetches in daemon threads, because an executor's threads would delay an exit while they retry.
+
+    Further threads gather, so that a request that stalls holds up no batch that is already planned.
+    """
 
     def __init__(self, source: BatchSource, count: int):
         super().__init__()
         self._source = source
         self._interrupter = Interrupter()
-        self._jobs: SimpleQueue[tuple[Future[Fetched], Mapping[str, Any]] | None] = SimpleQueue()
-        self._threads = [
-            threading.Thread(target=self._work, name="replayserve-prefetch", daemon=True)
-            for _ in range(count)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._fetches: SimpleQueue[Work | None] = SimpleQueue()
+        self._gathers: SimpleQueue[Work | None] = SimpleQueue()
+        self._threads: dict[threading.Thread, SimpleQueue[Work | None]] = {}
+        self._is_gathering = False
+        self._start(self._fetches, count)
 
     def submit(self, position: Mapping[str, Any]) -> Future[Fetched]:
         future: Future[Fetched] = Future()
-        self._jobs.put((future, position))
+        self._fetches.put(partial(self._fetch, future, position))
         return future
+
+    def offer_gather(self, work: Work) -> None:
+        if not self._is_gathering:
+            self._is_gathering = True
+            self._start(self._gathers, _GATHERING_THREADS)
+        self._gathers.put(work)
 
     def stop(self) -> None:
         if self.is_inherited:
             return
         self._interrupter.interrupt()
-        for _ in self._threads:
-            self._jobs.put(None)
+        for queue in self._threads.values():
+            queue.put(None)
         if threading.current_thread() not in self._threads:  # a garbage collection can run anywhere
             for thread in self._threads:
                 thread.join(6)  # only a connection attempt cannot be interrupted, and it ends before this
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            future, position = job
-            try:
-                future.set_result(self._source.fetch(position, self._interrupter))
-            except BaseException as error:
-                future.set_exception(error)
-            del job, future  # free the reply's memory now, and not when the next job comes
+    def _start(self, queue: "SimpleQueue[Work | None]", count: int) -> None:
+        for _ in range(count):
+            thread = threading.Thread(
+                target=self._work, args=[queue], name="replayserve-prefetch", daemon=True
+            )
+            thread.start()
+            self._threads[thread] = queue
+
+    def _work(self, queue: "SimpleQueue[Work | None]") -> None:
+        while (work := queue.get()) and not self._interrupter.interrupted.is_set():
+            work()
+            del work  # free the batches' memory now, and not when the next work comes
+
+    def _fetch(self, future: Future[Fetched], position: Mapping[str, Any]) -> None:
+        try:
+            future.set_result(self._source.fetch(position, self._interrupter))
+        except BaseException as error:
+            future.set_exception(error)
+            del future  # break the reference cycle between the error and this frame

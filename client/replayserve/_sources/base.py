@@ -1,22 +1,25 @@
 """The interface between the sampling methods and whatever makes their batches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from .._http.pool import Interrupter
 from .._http.transport import Transport
 
 Kind = Literal["sample", "windows"]  # transitions or windows, by the name of their route
+Place = Literal["server", "trainer", "device"]  # where batches are gathered
+
+
+class FetchAgain(Exception):
+    """A source has changed where it gets its rows from, so what it has fetched must be fetched again."""
 
 
 @dataclass(slots=True)
-class Fetched:
-    """Consecutive batches that were fetched together."""
+class Group:
+    """Consecutive batches that were gathered together, and share their memory."""
 
     batches: list[Any]
-    meta: dict[str, Any]  # has the frame's `n_batches`, `batch_size` and `total_items`
-    nbytes: int  # before compression, with each shared image counted once
     on_hand_over: Callable[[], None] | None = None
 
     def hand_over(self) -> list[Any]:
@@ -26,6 +29,26 @@ class Fetched:
         return self.batches
 
 
+MakeGroup = Callable[[], Group]
+
+
+class Opened(NamedTuple):
+    groups: Sequence[MakeGroup]
+    lead: int = 0  # how many of them other threads may make before their turn
+
+
+@dataclass(slots=True)
+class Fetched:
+    """The answer to one request: a group that is ready, or a plan for several."""
+
+    meta: dict[str, Any]  # has the frame's `n_batches`, `batch_size` and `total_items`
+    fitting: int  # how many batches a request of the best size has
+    # Call this in the thread that will use the batches, since it may download columns or load a library.
+    # Its argument says whether the trainer is busy with work of its own, and so is best left alone. Both it
+    # and the making of a group may raise `FetchAgain`.
+    open: Callable[[bool], Opened]
+
+
 class BatchSource(Protocol):
     """Batches of one kind, with fixed options, from fixed content. Threads may share it, and it pickles."""
 
@@ -33,7 +56,10 @@ class BatchSource(Protocol):
     options: Mapping[str, Any]
     pin: Mapping[str, Any]  # the `fingerprint` and `view` of a dataset; empty for a buffer
     transport: Transport
-    fetch_bytes: int  # an iterator asks for about this much at a time
+
+    @property
+    def gather(self) -> Place:
+        """Where batches are gathered. Finding that out may take requests."""
 
     def fetch(
         self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
@@ -45,3 +71,12 @@ class BatchSource(Protocol):
 
     def flush(self) -> None:
         """Send whatever was waiting for the next fetch to carry it."""
+
+
+def one_batch(source: BatchSource) -> Any:
+    """All that the source's options ask for, as one batch."""
+    while True:
+        try:
+            return source.fetch({}, joined=True).open(False).groups[0]().hand_over()[0]
+        except FetchAgain:
+            continue

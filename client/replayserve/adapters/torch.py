@@ -250,6 +250,6 @@ def _place_in_group() -> tuple[int, int]:
 
 def _count_windows(dataset: Sampler, length: int, options: Mapping[str, Any]) -> int:
     """Ask the server for the count. It checks the options too, so a mistake is not raised in a worker."""
-    asked = {name: value for name, value in options.items() if name not in ("device", "prefetch")}
+    asked = {name: value for name, value in options.items() if name not in ("device", "gather", "prefetch")}
     source = dataset.batch_source("windows", {**asked, "length": length})
     return source.fetch({"batch_size": 1}).meta["total_items"]

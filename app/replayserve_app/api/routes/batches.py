@@ -38,6 +38,7 @@ BufferRequest = BufferTransitionRequest | BufferWindowRequest
         TransitionRequest,
         plain={"batch_size": 256, "seed": 7},
         n_step={"batch_size": 256, "n_steps": 3, "view": {"observation_normalize": "standard"}},
+        plan={"batch_size": 256, "n_batches": 256, "seed": 7, "plan": True},
         chosen={"indices": [3, 1, 1], "fields": ["observations", "actions"]},
     ),
 )
@@ -93,6 +94,16 @@ async def _reply(request: Request, population: Population, options: Draw, meta: 
     return await frame_reply(request, make_frame, cost.nbytes, quick=quick)
 
 
+async def _reply_with_plan(
+    request: Request, population: Population, options: Draw, meta: dict[str, Any], total_rows: int
+) -> FrameReply:
+    cost = batches.cost_of_plan(population, options, total_rows)
+    context_of(request).admission.admit_plan(request, cost.nbytes, cost.rows)
+    make_frame = partial(batches.plan, population, options, meta, total_rows)
+    quick = is_quick(request, cost.nbytes, cost.work)
+    return await frame_reply(request, make_frame, cost.nbytes, quick=quick)
+
+
 async def _from_dataset(
     name: str, request: Request, options: TransitionRequest | WindowRequest
 ) -> FrameReply:
@@ -107,7 +118,11 @@ async def _from_dataset(
             f"{name} has no transitions: each episode is one step with no successor and no terminal flag"
         )
     population = ViewPopulation(view.table, numbering, options.count, partial(datasets.returns_to_go, view))
-    reply = await _reply(request, population, options, {"fingerprint": view.commit.fingerprint})
+    meta = {"fingerprint": view.commit.fingerprint}
+    if options.plan:
+        reply = await _reply_with_plan(request, population, options, meta, view.commit.rows)
+    else:
+        reply = await _reply(request, population, options, meta)
     request.scope["batches"] = "dataset", name, options.n_batches, reply.nbytes
     return reply
 

@@ -1,0 +1,80 @@
+"""Turning the arrays of consecutive batches into batch objects, on the device that was asked for."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import frame
+from .._arrays.blocks import take_block
+from .._arrays.nesting import nest
+from ..batch import MiniBatch, Provenance, TrajectoryMiniBatch, TransitionMiniBatch
+from .base import Group, Kind
+
+if TYPE_CHECKING:
+    from .._arrays.tensors import Transfer
+
+
+class Delivery:
+    def __init__(self, handle: Any, kind: Kind, options: Mapping[str, Any], device: Any):
+        self._batch_class: type[MiniBatch] = TransitionMiniBatch if kind == "sample" else TrajectoryMiniBatch
+        self._provenance = Provenance(handle, options.get("n_frames", 1) == options.get("n_steps", 1) == 1)
+        self.device: Any = None
+        if device is not None:
+            from .._arrays import tensors
+
+            self.device = tensors.resolve(device)
+
+    def new_transfer(self) -> "Transfer | None":
+        """What moves one frame to the device, or None if batches stay in the host's memory."""
+        if self.device is None or self.device.type == "cpu":
+            return None
+        from .._arrays.tensors import Transfer
+
+        return Transfer(self.device)
+
+    def of_frame(self, received: frame.Frame, count: int, transfer: "Transfer | None") -> Group:
+        """`count` batches from a frame, which with a `transfer` must lie in the memory that it allocated."""
+        tuples = received.meta.get("tuples", ())
+        if transfer:
+            return Group(
+                self.of_tensors(transfer.tensors(received), count, tuples).batches, transfer.hand_over
+            )
+        fields = _with_stacks(received)
+        columns: list[Iterable[Any]]
+        if count == 1:
+            columns = [(array,) for array in fields.values()]
+        else:
+            columns = [array.reshape(count, -1, *array.shape[1:]) for array in fields.values()]
+        if self.device is not None:
+            from .._arrays.tensors import from_numpy
+
+            columns = [map(from_numpy, column) for column in columns]
+        return self._group(tuple(fields), columns, tuples)
+
+    def of_tensors(self, fields: Mapping[str, Any], count: int, tuples: Collection[str]) -> Group:
+        # Unlike `chunk`, this gives each part its own version counter, so that changing one in place does not
+        # make autograd reject the others. It is safe because nothing changes the whole tensor.
+        return self._group(tuple(fields), [tensor.unsafe_chunk(count) for tensor in fields.values()], tuples)
+
+    def _group(self, names: tuple[str, ...], columns: list[Iterable[Any]], tuples: Collection[str]) -> Group:
+        make, provenance = self._batch_class.from_fields, self._provenance
+        batches = (dict(zip(names, row)) for row in zip(*columns))  # noqa: B905
+        if "/" in "".join(names):
+            return Group([make(nest(leaves, tuples), provenance) for leaves in batches])
+        return Group([make(leaves, provenance) for leaves in batches])
+
+
+def _with_stacks(received: frame.Frame) -> dict[str, frame.Array]:
+    arrays = received.arrays
+    if "stacks" not in received.meta:
+        return arrays
+    for name, stack in received.meta["stacks"].items():
+        frames, numbers = arrays[stack["frames"]], arrays[name]
+        stacks = take_block(numbers.size * frames[0].nbytes).reshape(*numbers.shape, *frames.shape[1:])
+        frames.take(numbers, axis=0, out=stacks, mode="clip")  # any other mode copies twice
+        if stack["channels_last"]:
+            arrays[name] = np.concatenate(np.moveaxis(stacks, -4, 0), axis=-1)
+        else:
+            arrays[name] = stacks.reshape(*numbers.shape[:-1], -1, *frames.shape[-2:])
+    return {name: array for name, array in arrays.items() if not name.startswith("#frames/")}

@@ -1,0 +1,210 @@
+"""Batches that the server only plans, and that are gathered in this process."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from .. import frame
+from .._arrays.blocks import machine_bytes, take_block
+from .._gather.grouping import GroupedPlan
+from .._gather.plan_frames import decode_plan
+from .._gather.plans import Plan
+from .._http.compression import ZSTD
+from .._http.pool import Interrupter
+from .._http.requests import route
+from .._storage.description import Storage
+from .._storage.local_rows import LocalRows
+from .._storage.mapped import RowsLost
+from ..errors import BadFile, Error, FingerprintMismatch, InvalidRequest, NotFound, TooLarge
+from ..options import GatherPlace
+from .base import FetchAgain, Fetched, Group, Kind, MakeGroup, Opened, Place
+from .replies import Endpoint, ReplySource
+
+_Divide = Callable[[Plan, int, int], list[MakeGroup]]  # a plan, into so many groups of so many batches
+
+# Plans and groups are sized apart, or images would pay for a request every two batches.
+_PLAN_BYTES = 1 << 20
+# What one plan may gather to. It bounds how long a trainer goes on after its dataset has been replaced.
+_PLANNED_BYTES = 512 << 20
+_GROUP_BYTES = (4 << 20) - 4096  # with the gaps between its arrays, it fits a pooled block of 4 MiB
+_GPU_GROUP_BYTES = 64 << 20  # a launch costs as much as a GPU takes to copy megabytes
+# A helper waits up to 5 ms for the GIL before and after each group, so a busy trainer gets large ones.
+_BUSY_GROUP_BYTES, _BUSY_LEAD = (8 << 20) - 4096, 3
+# Rows this many times larger than their plan leave the server idle, so a helper pays even for a trainer that
+# does nothing else. With narrower rows, it would only compete with the planning.
+_WIDE_ROWS, _WIDE_LEAD = 100, 2
+_MOST_LOSSES = 3
+_NO_SUCH_ROUTE = 403, 404, 405  # from an older server, or from a proxy that lets only known routes through
+
+
+class PlanSource:
+    """A `BatchSource` that asks for plans. With "auto", it uses `ReplySource` if the rows are not near."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        rows: LocalRows,
+        kind: Kind,
+        options: Mapping[str, Any],
+        device: Any,
+        asked: GatherPlace,
+    ):
+        self._endpoint, self._rows, self.kind, self.options = endpoint, rows, kind, options
+        self.transport, self.pin, self.flush = endpoint.transport, endpoint.pin, endpoint.flush
+        self._replies = ReplySource(endpoint, kind, options, device)
+        self._delivery, self._asked = self._replies.delivery, asked
+        self._place: Place | None = None if asked == "auto" else asked
+        self._columns_key = kind, repr(options.get("fields"))  # only these decide which columns are read
+        self._losses = 0  # in a row
+        if asked == "device" and self._delivery.device.type not in ("cpu", "cuda"):
+            raise InvalidRequest(f"gather='device' needs a CUDA device or 'cpu', and device is {device!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy decides anew where to gather, since it may be on another machine."""
+        options = {**self.options, "gather": self._asked}
+        return self._endpoint.handle.batch_source, (self.kind, options, self._delivery.device)
+
+    @property
+    def gather(self) -> Place:
+        while self._place is None:
+            try:
+                self.fetch({"seed": 0}).open(False)  # only a plan says which columns are needed
+            except FetchAgain:
+                continue
+        return self._place
+
+    def fetch(
+        self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
+    ) -> Fetched:
+        # An iterator always looks for the rows, but for a single call that would cost as much as the call.
+        if joined and self._asked == "auto" and self._columns_key in self._rows.not_found:
+            self._place = "server"
+        if self._place != "server":
+            try:
+                if storage := self._storage(interrupter):
+                    return self._fetch_plan(storage, position, interrupter, joined)
+            except (NotFound, FingerprintMismatch):
+                self._rows.close()  # or its files would keep their disk space
+                raise
+            except InvalidRequest:
+                if self._asked != "auto":
+                    raise
+                # One of several replicas may be older. If the options are at fault, this raises the same.
+                fetched = self._replies.fetch(position, interrupter, joined=joined)
+                self._use_server()
+                return fetched
+            self._use_server()
+        return self._replies.fetch(position, interrupter, joined=joined)
+
+    def _use_server(self) -> None:
+        self._place = "server"
+        self._rows.not_found.add(self._columns_key)
+
+    def _storage(self, interrupter: Interrupter | None) -> Storage | None:
+        """The dataset's storage, or None if "auto" has to leave the gathering to the server."""
+        try:
+            storage = self._rows.storage(interrupter)
+        except Error as error:
+            if error.status not in _NO_SUCH_ROUTE:
+                raise
+            if self._asked == "auto":
+                return None
+            # This raises if it is the dataset that is missing.
+            self.transport.request_json("GET", route("datasets", self._endpoint.handle.name))
+            raise InvalidRequest(
+                f"gather={self._asked!r} needs plans, which {self.transport.url} does not offer; "
+                "upgrade the server, or use gather='auto'"
+            ) from error
+        return storage if self._place or self._rows.may_be_near(storage) else None
+
+    def _fetch_plan(
+        self, storage: Storage, position: Mapping[str, Any], interrupter: Interrupter | None, joined: bool
+    ) -> Fetched:
+        link, options = self.transport.link, {**self.options, **position, **self.pin, "plan": True}
+        extra: dict[str, Any] = {"interrupter": interrupter, "frequent": True, "parse": frame.decode}
+        if link.should_compress():
+            extra["headers"] = ZSTD
+        reply = self._endpoint.post(self.kind, options, extra)
+        link.observe(reply.wire_bytes, reply.seconds, compressed="headers" in extra)
+        received: frame.Frame = reply.content
+        plan, meta = decode_plan(received, storage.columns, storage.total_rows), received.meta
+        if meta.get("fingerprint") != storage.fingerprint:
+            raise Error(f"the server sent a plan for other content than {storage.fingerprint}")
+        count, nbytes = meta["n_batches"], plan.nbytes
+        sent = sum(array.nbytes for name, array in received.arrays.items() if not name.startswith("#scaling"))
+        fitting = max(1, min(_PLAN_BYTES * count // sent, _PLANNED_BYTES * count // nbytes))
+        return Fetched(meta, fitting, partial(self._open, plan, 1 if joined else count, nbytes, sent))
+
+    def _open(self, plan: Plan, count: int, nbytes: int, sent: int, is_busy: bool) -> Opened:
+        """Divide a plan of `count` batches into groups. It has `sent` bytes, and gathers to `nbytes`."""
+        if nbytes // count > min(machine_bytes(), frame.MAX_DATA_BYTES):
+            raise TooLarge(
+                f"one batch would have {nbytes // count:,} bytes, and at most "
+                f"{min(machine_bytes(), frame.MAX_DATA_BYTES):,} can be gathered here; "
+                "ask for a smaller batch_size, or fewer steps or fields"
+            )
+        if self._asked == "device":  # its gathers only queue work, and must do so on the trainer's own stream
+            group_bytes, lead = _GROUP_BYTES if self._delivery.device.type == "cpu" else _GPU_GROUP_BYTES, 0
+        elif is_busy:
+            group_bytes, lead = _BUSY_GROUP_BYTES, _BUSY_LEAD
+        else:
+            group_bytes, lead = _GROUP_BYTES, _WIDE_LEAD if nbytes > _WIDE_ROWS * sent else 0
+        size = min(count, max(1, group_bytes * count // nbytes))
+        columns = frozenset(gather.column for _, gather in plan.gathers.values())
+        divide = self._on_device(columns) if self._asked == "device" else self._on_host(columns)
+        groups, rest = divmod(count, size)
+        if not rest:
+            return Opened(divide(plan, groups, size), lead)
+        middle = plan.items // count * (count - rest)
+        makers = divide(plan.part(0, middle), groups, size) + divide(plan.part(middle, plan.items), 1, rest)
+        return Opened(makers, lead)
+
+    def _on_host(self, columns: frozenset[str]) -> _Divide:
+        mapped = self._rows.near(columns) if self._asked == "auto" else self._rows.mapped(columns)
+        if mapped is None:
+            self._use_server()
+            raise FetchAgain
+        self._place, backend, delivery = "trainer", mapped.backend, self._delivery
+        mapped.begin_reading()
+
+        def make_group(plan: GroupedPlan, group: int, size: int) -> Group:
+            transfer = delivery.new_transfer()
+            block = transfer.allocate(plan.nbytes) if transfer else take_block(plan.nbytes)
+            gathered = plan.gather(group, block, backend)
+            try:
+                mapped.check()
+            except RowsLost as lost:
+                raise self._after_loss(lost) from None
+            self._losses = 0
+            return delivery.of_frame(gathered, size, transfer)
+
+        def divide(plan: Plan, groups: int, size: int) -> list[MakeGroup]:
+            grouped = GroupedPlan(plan, groups)
+            return [partial(make_group, grouped, group, size) for group in range(groups)]
+
+        return divide
+
+    def _on_device(self, columns: frozenset[str]) -> _Divide:
+        try:
+            backend = self._rows.resident(columns, self._delivery.device)
+        except RowsLost as lost:
+            raise self._after_loss(lost) from None
+
+        def make_group(plan: Plan, start: int, stop: int, size: int) -> Group:
+            return self._delivery.of_tensors(
+                backend.tensors(plan.part(start, stop)), size, plan.meta["tuples"]
+            )
+
+        def divide(plan: Plan, groups: int, size: int) -> list[MakeGroup]:
+            items = plan.items // groups
+            return [partial(make_group, plan, at, at + items, size) for at in range(0, plan.items, items)]
+
+        return divide
+
+    def _after_loss(self, lost: RowsLost) -> Exception:
+        """What to raise when mapped rows were lost. The rows are looked for anew, but not without end."""
+        self._losses += self._rows.distrust(lost.columns)
+        if self._losses < _MOST_LOSSES:
+            return FetchAgain()
+        self._losses = 0
+        return BadFile(f"{lost}, {_MOST_LOSSES} times in a row; check its disk, or use gather='server'")
