@@ -89,7 +89,8 @@ def _method(results: Results) -> str:
         f"One trainer, with servers on loopback. Medians of {results.rounds} interleaved rounds of "
         f"{results.seconds:g} s, each after {DRAIN_SECONDS:g} s untimed that drain prefetched batches, "
         "while all other contenders are paused. Every field arrives as a contiguous array. "
-        "replayserve has its default settings; the others are tuned, and have glibc's allocator tuned too.",
+        "replayserve has its default settings, which gather in the trainer, unless its row names another "
+        "place. The others are tuned, and have glibc's allocator tuned too.",
         "Peers are spared padding and episode ends wherever those would slow them.",
         *notes,
     ])  # fmt: skip

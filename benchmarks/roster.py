@@ -54,22 +54,40 @@ _numpy = functools.partial(
 CONTENDERS = {
     contender.name: contender
     for contender in (
-        _replayserve("replayserve", "replayserve"),
+        _replayserve("replayserve", "replayserve, in the trainer", workloads=UNIFORM_WORKLOADS),
+        _replayserve(
+            "replayserve-plain",
+            "replayserve, in the trainer, plain install",
+            workloads=UNIFORM_WORKLOADS,
+            options={"hides_numba": True},
+            note="For the plain install, numba is hidden from the trainer.",
+        ),
         _replayserve(
             "replayserve-all-fields",
-            "replayserve, all default fields",
+            "replayserve, in the trainer, all default fields",
             workloads=("V",),
             options={"all_fields": True},
         ),
         _replayserve(
-            "replayserve-prefetch", "replayserve, `prefetch=4`", workloads=("P",), options={"prefetch": 4}
+            "replayserve-device",
+            "replayserve, on torch's CPU device",
+            packages=("replayserve", "torch"),
+            workloads=UNIFORM_WORKLOADS,
+            options={"gather": "device"},
+        ),
+        _replayserve("replayserve-server", "replayserve, in the server", options={"gather": "server"}),
+        _replayserve(
+            "replayserve-prefetch",
+            "replayserve, in the server, `prefetch=4`",
+            workloads=("P",),
+            options={"prefetch": 4},
         ),
         _replayserve(
             "replayserve-ray",
-            "replayserve, 2 Ray shards",
+            "replayserve, in 2 Ray shards",
             packages=("replayserve", "ray"),
             workloads=("V", "I"),
-            options={"server_args": ["--ray", "local", "--shards", "2"]},
+            options={"server_args": ["--ray", "local", "--shards", "2"], "gather": "server"},
             needs_namespace=True,
         ),
         Contender(

@@ -27,15 +27,24 @@ class Target:
         return rate / results.median(baseline.name, self.workload) if rate and baseline else None
 
 
+# A remote peer sends whole batches, so it is compared only with batches that the server gathers.
 TARGETS = (
-    Target("V", "replayserve", "numpy-index", 1.5),
-    Target("V", "replayserve", "numpy-take", 1.2),
-    Target("V", "replayserve", BEST_REMOTE_PEER, 20),
-    Target("V4096", "replayserve", "numpy-take", 0.8),
-    Target("V4096", "replayserve", BEST_REMOTE_PEER, 6),
-    Target("I", "replayserve", BEST_REMOTE_PEER, 2.5),
-    Target("S", "replayserve", BEST_REMOTE_PEER, 10),
-    Target("P", "replayserve", BEST_REMOTE_PEER, 2),
+    Target("V", "replayserve", "numpy-take", 2.2),
+    Target("V4096", "replayserve", "numpy-take", 1.6),
+    Target("S", "replayserve", "numpy-take", 2.0),
+    Target("I", "replayserve", "numpy-take", 1.1),
+    Target("V", "replayserve-plain", "numpy-take", 1.5),
+    Target("V4096", "replayserve-plain", "numpy-take", 1.1),
+    Target("S", "replayserve-plain", "numpy-take", 1.3),
+    Target("I", "replayserve-plain", "numpy-take", 1.1),
+    Target("V", "replayserve-server", "numpy-index", 1.5),
+    Target("V", "replayserve-server", "numpy-take", 1.2),
+    Target("V4096", "replayserve-server", "numpy-take", 0.8),
+    Target("V", "replayserve-server", BEST_REMOTE_PEER, 20),
+    Target("V4096", "replayserve-server", BEST_REMOTE_PEER, 6),
+    Target("I", "replayserve-server", BEST_REMOTE_PEER, 2.5),
+    Target("S", "replayserve-server", BEST_REMOTE_PEER, 10),
+    Target("P", "replayserve-server", BEST_REMOTE_PEER, 2),
     Target("P", "replayserve-prefetch", "tianshou", 0.5),
     Target("V", "replayserve-ray", BEST_REMOTE_PEER, 3),
     Target("I", "replayserve-ray", BEST_REMOTE_PEER, 1),

@@ -30,7 +30,7 @@ def main(port: str) -> int:
     try:
         with suppress(KeyboardInterrupt):
             if url := echo_banner(server.stdout):
-                print("\nSampling over HTTP, as a trainer would:\n", flush=True)
+                print("\nSampling, as a trainer would:\n", flush=True)
                 bench = [*REPLAYSERVE, "bench", url, "--dataset=pendulum", "--dataset=pendulum-pixels"]
                 if failure := subprocess.call(bench):
                     return failure

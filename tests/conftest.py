@@ -38,8 +38,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in _SLOWEST_FILES)
 
 
-def _shared_server(tmp_path_factory, *arguments):
-    server = Server(tmp_path_factory.mktemp("server"), "--demo", *arguments).start()
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in ("REPLAYSERVE_GATHER", "REPLAYSERVE_STORE", "REPLAYSERVE_CACHE_BYTES"):
+            patch.delenv(variable, raising=False)
+        patch.setenv("REPLAYSERVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def _shared_server(tmp_path_factory, *arguments, **options):
+    server = Server(tmp_path_factory.mktemp("server"), "--demo", *arguments, **options).start()
     yield server
     assert server.stop() == 0
     assert "Traceback" not in server.log, server.log[server.log.index("Traceback") :][:5000]
@@ -49,6 +58,12 @@ def _shared_server(tmp_path_factory, *arguments):
 def server(tmp_path_factory):
     """Has the demo datasets. Tests share it, so they give what they create a fresh `name`."""
     yield from _shared_server(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def distant_server(tmp_path_factory):
+    """Like `server`, but trainers cannot see its store."""
+    yield from _shared_server(tmp_path_factory, is_distant=True)
 
 
 @pytest.fixture(scope="session")
@@ -68,14 +83,16 @@ def any_server(request):
 
 
 @pytest.fixture
-def client(server):
-    with server.client() as client:
+def client(server, request):
+    """An indirect parameter gives its `gather`."""
+    with server.client(gather=getattr(request, "param", None)) as client:
         yield client
 
 
 @pytest.fixture
 def any_client(any_server):
-    with any_server.client() as client:
+    """Leaves the gathering to the server, or its back end would go untested."""
+    with any_server.client(gather="server") as client:
         yield client
 
 

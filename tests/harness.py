@@ -39,7 +39,13 @@ def free_port():
 
 
 def environment(**variables):
-    return {key: value for key, value in os.environ.items() if not key.startswith("REPLAYSERVE_")} | variables
+    """Without this process's REPLAYSERVE_ variables, but for the one that keeps the user's cache clean."""
+    kept = {
+        key: value
+        for key, value in os.environ.items()
+        if key == "REPLAYSERVE_CACHE_DIR" or not key.startswith("REPLAYSERVE_")
+    }
+    return kept | variables
 
 
 def run_cli(*arguments, **variables):
@@ -79,18 +85,22 @@ class Answer:
 class Server:
     """`replayserve serve` in its own process. It keeps its port and its store through restarts."""
 
-    def __init__(self, folder, *arguments, prefix=(), **variables):
+    def __init__(self, folder, *arguments, prefix=(), is_distant=False, **variables):
+        """A distant server names its store by a path that leads there only in its own process.
+
+        So trainers do not find the store, just as they would not from another machine.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         self.port, self.store, self._log = free_port(), folder / "store", folder / "server.log"
         self.url = f"http://127.0.0.1:{self.port}"
         self.arguments, self._prefix, self._variables = list(arguments), prefix, variables
-        self.process = None
+        self.process, self._is_distant = None, is_distant
 
     def start(self, wait=True):
         own = [
             "serve",
             f"--port={self.port}",
-            f"--data-dir={self.store}",
+            f"--data-dir={'/proc/self/cwd/store' if self._is_distant else self.store}",
             "--device=cpu",
             "--stop-with-stdin",
         ]
@@ -100,6 +110,7 @@ class Server:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                cwd=self.store.parent if self._is_distant else None,
                 env=environment(**self._variables),
             )
         if wait:

@@ -97,6 +97,13 @@ def test_upload_ls_bench_download_and_rm(server, client, f, name, tmp_path):
     assert {name, f"{name}-buffer"} <= set(succeeds("ls", **url).split())
     (result,) = json.loads(succeeds("bench", server.url, "--dataset", name, "--seconds=0.1", "--json"))
     assert (result["dataset"], result["batch_size"]) == (name, 256) and result["round_trip_seconds"] > 0
+    assert (result["gather"], [*result["places"]], [*result["skipped"]]) == (
+        "trainer",
+        ["server", "trainer"],
+        ["device"],
+    )
+    table = succeeds("bench", "--dataset", name, "--seconds=0.1", "--device=cpu", **url).splitlines()
+    assert [row.split()[-1] for row in table] == ["GATHER", "server", "trainer", "device"]
     succeeds("download", name, tmp_path / "best.h5", "--view", '{"min_return": 10}', **url)
     assert load(tmp_path / "best.h5").values("rewards") == [[4, 5, 6], [7, 8]]
     succeeds("rm", name, **url)

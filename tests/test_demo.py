@@ -26,8 +26,10 @@ def test_the_demo_shows_batches_arriving_and_serves_until_ctrl_c(tmp_path):
                 line = demo.stdout.readline()
                 assert line, shown
                 shown += line
-            rates = re.findall(r"^(pendulum\S*) +\d+ +\d+ +([\d,]+) ", shown, re.MULTILINE)
-            assert [name for name, rate in rates if rate != "0"] == ["pendulum", "pendulum-pixels"], shown
+            rates = re.findall(r"^(pendulum\S*) +\d+ +\d+ +([\d,]+) .* (\w+)$", shown, re.MULTILINE)
+            assert [(name, place) for name, rate, place in rates if rate != "0"] == [
+                (name, place) for name in ("pendulum", "pendulum-pixels") for place in ("server", "trainer")
+            ], shown
             with replayserve.Client(f"http://127.0.0.1:{port}") as client:
                 assert client.dataset("pendulum").sample(4).observations.shape == (4, 3)
             demo.send_signal(signal.SIGINT)

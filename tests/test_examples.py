@@ -53,6 +53,12 @@ def test_actors_keep_pace_with_a_learner_that_mixes_half_and_half(run, client):
     assert not [info for info in client.buffers() if info.name.startswith("online-")]
 
 
+def test_a_linear_policy_gathers_in_the_trainer_and_learns(run):
+    output = run("linear_bc.py", "pendulum", "--steps=300")
+    assert "gathering in the trainer" in output
+    assert number_after("loss", output) < number_after("loss", run("linear_bc.py", "pendulum", "--steps=1"))
+
+
 def test_two_ranks_share_each_epoch(run):
     epochs = re.findall(r"(\d+) batches a rank, loss (\S+)", run("distributed_bc.py", "--epochs=3"))
     assert [int(count) for count, _ in epochs] == [math.ceil(50 * 200 / 128 / 2)] * 3

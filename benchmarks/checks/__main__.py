@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.roster import REPOSITORY
 
-USUAL = ("calls", "trainers", "sampling", "buffers", "imports", "large_file", "slow_link")
+USUAL = ("calls", "trainers", "gathering", "sampling", "buffers", "imports", "large_file", "slow_link")
 ON_REQUEST = ("soak", "gpu", "earlier", "tuning")
 
 

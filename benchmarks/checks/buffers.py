@@ -13,7 +13,7 @@ STEPS = 1_000_000
 
 def measure(folder: Path) -> Iterator[Figure]:
     columns = vector_columns(STEPS)
-    with serving(folder, write_v(folder)) as server, server.client() as client:
+    with serving(folder, write_v(folder)) as server, server.client(gather="server") as client:
         buffer, start = client.create_buffer("v", STEPS), time.perf_counter()
         for first in range(0, STEPS, 256):
             buffer.add(**{name: rows[first : first + 256] for name, rows in columns.items()})

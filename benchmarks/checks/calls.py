@@ -23,15 +23,17 @@ def measure(folder: Path) -> Iterator[Figure]:
             {
                 "empty": lambda: calls_per_second(empty),
                 "sample": lambda: calls_per_second(lambda: dataset.sample(256)),
+                "server": lambda: calls_per_second(lambda: dataset.sample(256, gather="server")),
                 "add": lambda: calls_per_second(lambda: buffer.add(**next(adds))),
             },
             rounds=15,
         )
     micros = {name: f"{1e6 / rate:.0f} µs" for name, rate in rates.items()}
-    detail = f"{micros['sample']} against {micros['empty']}"
-    yield Figure(
-        "One `sample(256)` on V, in empty round trips", rates["empty"] / rates["sample"], detail, at_most=1.5
-    )
+    for key, place in (("sample", "trainer"), ("server", "server")):
+        measure = f"One `sample(256)` on V, gathered in the {place}, in empty round trips"
+        yield Figure(
+            measure, rates["empty"] / rates[key], f"{micros[key]} against {micros['empty']}", at_most=1.5
+        )
     detail = f"{micros['add']} against {micros['empty']}"
     yield Figure(
         "Durable adds of 256 steps, as a share of the empty route's rate",

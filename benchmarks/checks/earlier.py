@@ -10,15 +10,16 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.checks.measuring import Figure, calls_per_second, interleaved, rate, write_v
+from benchmarks.checks.measuring import Figure, calls_per_second, interleaved, rate, write_i, write_v
 from benchmarks.roster import REPOSITORY
-from benchmarks.workloads import FIELDS, image_columns, vector_columns, write_d4rl
+from benchmarks.workloads import FIELDS, vector_columns
 from tests.harness import Server, environment
 
 import replayserve
 
 EARLIER = os.environ.get("EARLIER", "709b993")
 ROUNDS = int(os.environ.get("ROUNDS", 21))
+GATHER = os.environ.get("GATHER", "server")  # an SDK that has no plans ignores this
 MEASURES = {
     "V": "Batches of V",
     "V4096": "Batches of V4096",
@@ -71,8 +72,7 @@ def measure(folder: Path) -> Iterator[Figure]:
     subprocess.run(["git", "archive", "-o", folder / "earlier.tar", EARLIER], cwd=REPOSITORY, check=True)
     with tarfile.open(folder / "earlier.tar") as archive:
         archive.extractall(folder / "earlier", filter="data")
-    write_d4rl(folder / "i.hdf5", image_columns())
-    files, trainers = (write_v(folder), folder / "i.hdf5"), {}
+    files, trainers = (write_v(folder), write_i(folder)), {}
     with ExitStack() as stack:
         for side, root in (("now", REPOSITORY), ("earlier", folder / "earlier")):
             path = os.pathsep.join(str(root / part) for part in ("app", "client"))
@@ -84,7 +84,7 @@ def measure(folder: Path) -> Iterator[Figure]:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
-                    env=environment(PYTHONPATH=path),
+                    env=environment(PYTHONPATH=path, REPLAYSERVE_GATHER=GATHER),
                 )
             )
         for name, meaning in MEASURES.items():

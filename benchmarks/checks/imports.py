@@ -63,7 +63,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         first = seconds_of(server.start)
         server.stop()
         again = seconds_of(server.start)
-        with server.client().dataset("ten").batches(256) as batches:
+        with server.client(gather="server").dataset("ten").batches(256) as batches:
             rate(batches)
         server.client().dataset("ten").compute_stats()
     server.stop()
@@ -74,7 +74,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         "Peak anonymous memory on 10 V: import, batches, statistics", peak.megabytes, at_most=400, unit=" MB"
     )
 
-    with serving(folder / "ten", v, ten) as both, both.client() as client:
+    with serving(folder / "ten", v, ten) as both, both.client(gather="server") as client:
         streams = {name: client.dataset(name).batches(256) for name in ("v", "ten")}
         rates = interleaved(
             {name: lambda batches=batches: rate(batches) for name, batches in streams.items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 from benchmarks.worker import batches_per_second
-from benchmarks.workloads import vector_columns, write_d4rl
+from benchmarks.workloads import image_columns, vector_columns, write_d4rl
 from tests.harness import Server
 
 
@@ -59,8 +59,8 @@ def seconds_of(call: Callable[[], object]) -> float:
 
 
 @contextmanager
-def serving(folder: Path, *arguments: object) -> Iterator[Server]:
-    server = Server(folder, *arguments).start()
+def serving(folder: Path, *arguments: object, is_distant: bool = False) -> Iterator[Server]:
+    server = Server(folder, *arguments, is_distant=is_distant).start()
     try:
         yield server
     finally:
@@ -70,6 +70,11 @@ def serving(folder: Path, *arguments: object) -> Iterator[Server]:
 def write_v(folder: Path) -> Path:
     write_d4rl(folder / "v.hdf5", vector_columns())
     return folder / "v.hdf5"
+
+
+def write_i(folder: Path) -> Path:
+    write_d4rl(folder / "i.hdf5", image_columns())
+    return folder / "i.hdf5"
 
 
 def anonymous_megabytes(pid: int) -> float:

@@ -34,7 +34,10 @@ def _after_an_append(dataset: Dataset) -> float:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    with serving(folder, write_v(folder), "--set=cache_bytes=32MB") as server, server.client() as client:
+    with (
+        serving(folder, write_v(folder), "--set=cache_bytes=32MB") as server,
+        server.client(gather="server") as client,
+    ):
         dataset = client.dataset("v")
         view = dataset.view(observation_normalize="standard", reward_normalize="return_range")
         with dataset.batches(256) as plain, view.batches(256, n_steps=3) as viewed:
@@ -55,7 +58,7 @@ def measure(folder: Path) -> Iterator[Figure]:
             "Memory added by 1,000 views of V, with a cache of 32 MB", growth, at_most=32, unit=" MB"
         )
 
-    with serving(folder) as server, server.client() as client:
+    with serving(folder) as server, server.client(gather="server") as client:
         small, large = client.create("small", **_episodes(10**4)), client.create("large", **_episodes(10**7))
         for when, cost in {
             "": lambda dataset: 1 / calls_per_second(lambda: dataset.sample_windows(256, 20)),

@@ -47,7 +47,7 @@ def measure(folder: Path) -> Iterator[Figure]:
     with serving(folder) as server:
         for game in GAMES:
             server.client().create(game, **_play(game))
-            with Proxy(server.port, BYTES_PER_SECOND) as proxy, Client(proxy.url) as client:
+            with Proxy(server.port, BYTES_PER_SECOND) as proxy, Client(proxy.url, gather="server") as client:
                 batches = client.dataset(game).batches(32, n_frames=4, fields=FIELDS)
                 raw = sum(array.nbytes for array in next(batches).as_dict().values())
                 seconds = seconds_of(lambda batches=batches: sum(1 for _ in islice(batches, BATCHES - 1)))

@@ -48,7 +48,7 @@ def _train(url: str, end: float) -> int:
     while time.monotonic() < end:
         with (
             suppress(replayserve.NotFound, replayserve.FingerprintMismatch),
-            replayserve.Client(url) as client,
+            replayserve.Client(url, gather="server") as client,
         ):
             for batch in client.dataset(random.choice(NAMES)).batches(1024):
                 _check(batch)
@@ -80,7 +80,10 @@ def _churn(client: replayserve.Client, end: float) -> int:
 def _train_steadily(url: str, end: float) -> tuple[int, int]:
     """On a dataset that stays, so that no error is excused. Gives its batches and its errors."""
     count = errors = 0
-    with replayserve.Client(url) as client, client.dataset("steady").batches(1024, seed=0) as batches:
+    with (
+        replayserve.Client(url, gather="server") as client,
+        client.dataset("steady").batches(1024, seed=0) as batches,
+    ):
         while time.monotonic() < end:
             try:
                 _check(next(batches))
@@ -105,7 +108,7 @@ def _write_and_learn(url: str, end: float) -> tuple[int, int]:
             count += len(buffer.add(images, **rows, next_observations=images, streams=stream).ids)
         return count
 
-    with replayserve.Client(url) as client, ThreadPoolExecutor(WRITERS) as pool:
+    with replayserve.Client(url, gather="server") as client, ThreadPoolExecutor(WRITERS) as pool:
         buffer = client.buffer("limited")
         writers = [pool.submit(write, stream) for stream in range(WRITERS)]
         while not all(writer.done() for writer in writers):

@@ -3,9 +3,10 @@
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.checks.measuring import Figure, interleaved, serving, write_v
+from benchmarks.checks.measuring import Figure, interleaved, serving, write_i, write_v
 from benchmarks.workloads import FIELDS
 
 from replayserve import Dataset
@@ -21,10 +22,10 @@ def _compute() -> None:
         pass
 
 
-def _percent_waiting(dataset: Dataset, step: Callable[[], None]) -> float:
+def _percent_waiting(dataset: Dataset, options: dict[str, int], step: Callable[[], None]) -> float:
     """From the first batch on."""
     waited, start = 0.0, time.perf_counter()
-    with dataset.batches(256) as batches:
+    with dataset.batches(**options) as batches:
         for _ in range(1500):
             asked = time.perf_counter()
             next(batches)
@@ -50,16 +51,19 @@ def _rates(dataset: Dataset, trainers: int) -> list[float]:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    with serving(folder, write_v(folder)) as server, server.client() as client:
-        dataset = client.dataset("v")
+    with serving(folder, write_v(folder), write_i(folder)) as server, server.client() as client:
         steps = {"waits for a GPU": lambda: time.sleep(STEP_SECONDS), "holds the GIL": _compute}
-        waits = interleaved(
-            {kind: lambda step=step: _percent_waiting(dataset, step) for kind, step in steps.items()}, 3
-        )
-        for kind, percent in waits.items():
-            yield Figure(
-                f"Time spent waiting for V, with a 2 ms step that {kind}", percent, at_most=2, unit="%"
+        for name, options, most in (
+            ("i", {"batch_size": 32, "n_frames": 4}, 5),
+            ("v", {"batch_size": 256}, 2),
+        ):
+            dataset = client.dataset(name)
+            waits = interleaved(
+                {kind: partial(_percent_waiting, dataset, options, step) for kind, step in steps.items()}, 5
             )
+            for kind, percent in waits.items():
+                measure = f"Time spent waiting for {name.upper()}, with a 2 ms step that {kind}"
+                yield Figure(measure, percent, at_most=most, unit="%")
 
         slowest = []
 

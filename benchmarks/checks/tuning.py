@@ -99,7 +99,9 @@ def measure(folder: Path) -> Iterator[Figure]:
             prefix = [sys.executable, "-c", LAUNCHER.format(*switch)] if switch else []
             servers[name] = Server(folder / f"server-{number}", *arguments, prefix=prefix).start()
             stack.callback(servers[name].stop)
-        clients = {name: stack.enter_context(server.client()) for name, server in servers.items()}
+        clients = {
+            name: stack.enter_context(server.client(gather="server")) for name, server in servers.items()
+        }
         rates = {
             workload: interleaved(
                 {name: partial(_batches_per_second, client, workload) for name, client in clients.items()},

@@ -1,6 +1,7 @@
-"""replayserve with its default settings: a private server in another process, and the SDK over HTTP."""
+"""replayserve: a private server in another process, and the SDK. Only `gather` differs from the defaults."""
 
 import operator
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,14 +20,21 @@ def batches(
     server_args: Sequence[str] = (),
     all_fields: bool = False,
     prefetch: int | None = None,
+    gather: str | None = None,
+    hides_numba: bool = False,
 ) -> Batches:
+    if hides_numba:
+        sys.modules["numba"] = None
     if workload.prioritized:
         return _from_buffer(workload, list(server_args), prefetch)
-    return _from_dataset(workload, list(server_args), all_fields)
+    return _from_dataset(workload, list(server_args), all_fields, gather)
 
 
-def _from_dataset(workload: Workload, server_args: list[str], all_fields: bool) -> Batches:
+def _from_dataset(
+    workload: Workload, server_args: list[str], all_fields: bool, gather: str | None
+) -> Batches:
     options = {"seed": 0} if all_fields else {"seed": 0, "fields": list(FIELDS)}
+    options |= {"gather": gather, "device": "cpu" if gather == "device" else None}
     # Reading every field keeps any work that the SDK defers inside the timing.
     read_fields = operator.attrgetter(*FIELDS, *(OTHER_DEFAULT_FIELDS if all_fields else ()))
     with tempfile.TemporaryDirectory() as folder:
@@ -39,6 +47,8 @@ def _from_dataset(workload: Workload, server_args: list[str], all_fields: bool) 
             else:
                 stream = dataset.batches(workload.batch_size, n_frames=workload.n_frames, **options)
             with stream:
+                if stream.gather != (gather or "trainer"):
+                    raise RuntimeError(f"batches are gathered in the {stream.gather}")
                 yield from map(read_fields, stream)
 
 

@@ -89,7 +89,7 @@ class PrivateServer(ProcessBound):
                 return url[1]
 
     def stop(self) -> None:
-        if self.is_inherited:
+        if self.is_inherited or self._log.closed:
             return
         with self._process, self._log:
             self._process.terminate()

@@ -45,6 +45,13 @@ class Frame:
     _entries: list[Entry]
 
     @property
+    def fields(self) -> list[str]:
+        """The names of a batch's fields, in the order that they have when no images are shared."""
+        if "stacks" not in self.meta:
+            return list(self.arrays)
+        return self.meta.get("fields") or [name for name in self.arrays if not name.startswith("#frames/")]
+
+    @property
     def offsets(self) -> dict[str, int]:
         """Where each array begins, in bytes from the start of the frame."""
         return {name: self._data_start + offset for name, _, _, offset in self._entries}

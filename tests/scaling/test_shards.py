@@ -126,7 +126,7 @@ def test_writes_are_refused(sharded):
 
 def test_a_trainer_runs_through_the_kill_of_an_actor(sharded, single):
     before = pids_of(sharded)
-    with training(sharded.client(timeout=120), single, "mixed"):
+    with training(sharded.client(timeout=120, gather="server"), single, "mixed"):
         psutil.Process(before[1]).kill()
     eventually(sharded.is_ready)
     assert [old == new for old, new in zip(before, pids_of(sharded), strict=True)] == [True, False, True]
@@ -152,7 +152,7 @@ def test_a_frozen_node_is_noticed_with_no_traffic_and_holds_up_no_request(sharde
 
 def test_a_trainer_runs_through_the_kill_of_a_node(sharded, single, cluster):
     lost = shards_of(sharded)[0]
-    with training(sharded.client(timeout=120), single, "mixed"):
+    with training(sharded.client(timeout=120, gather="server"), single, "mixed"):
         kill_family(cluster.worker_with(lost["pid"]))
     eventually(sharded.is_ready)
     assert lost["node"] not in {shard["node"] for shard in shards_of(sharded)}
@@ -178,7 +178,7 @@ def test_servers_share_actors_which_outlive_their_maker_and_not_the_last(sharded
     assert pids_of(second) == pids
     assert cluster.actors() - others == set(pids)
 
-    with training(second.client(timeout=120), single, "mixed"):
+    with training(second.client(timeout=120, gather="server"), single, "mixed"):
         maker.stop(signal.SIGKILL)
         psutil.Process(pids[0]).kill()  # Ray must restart it for a job that has ended
     eventually(lambda: pids_of(second)[0] != pids[0])
@@ -198,7 +198,7 @@ def test_servers_share_actors_which_outlive_their_maker_and_not_the_last(sharded
 
 def test_shards_follow_what_the_writer_of_the_store_does(sharded, single):
     path = "/v1/datasets/late"
-    with single.client() as writer, sharded.client(timeout=120) as reader:
+    with single.client() as writer, sharded.client(timeout=120, gather="server") as reader:
         dataset = writer.create("late", **mixed_steps(5, seed=1))
         reader.dataset("late").sample(64)  # waits for the new shard
         pids = pids_of(sharded, path)

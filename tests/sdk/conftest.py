@@ -42,7 +42,7 @@ def reader(request, client):
 
     def read(dataset):
         if request.param == "socket":
-            return dataset.sample(4096, seed=0, step=0).observations
+            return dataset.sample(4096, seed=0, step=0, gather="server").observations
         return dataset._get_frame("/steps", fields="observations").arrays["observations"]
 
     expected = read(client.dataset("pendulum"))

@@ -25,7 +25,7 @@ def test_stacked_images_arrive_as_plain_http_gives_them(server, name, shape, com
     if device:
         pytest.importorskip("torch")
     images = np.random.default_rng(0).integers(0, 256, (20, *shape), np.uint8)
-    dataset = server.client(compress=compress).create(
+    dataset = server.client(compress=compress, gather="server").create(
         name, images, np.zeros(20), np.zeros(20), terminals=np.arange(20) % 5 == 4
     )
     for action, batches, options in [
@@ -39,10 +39,11 @@ def test_stacked_images_arrive_as_plain_http_gives_them(server, name, shape, com
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_tensors_are_on_the_device_and_independent(client, device):
+@pytest.mark.parametrize("gather", ["server", "trainer", "device"])
+def test_tensors_are_on_the_device_and_independent(client, device, gather):
     torch = pytest.importorskip("torch")
     pendulum = client.dataset("pendulum")
-    batches = list(islice(pendulum.batches(256, seed=0, device=device), 400))
+    batches = list(islice(pendulum.batches(256, seed=0, device=device, gather=gather), 400))
     for found, expected in zip(batches, pendulum.batches(256, seed=0), strict=False):
         assert {tensor.device.type for tensor in found.as_dict().values()} == {device}
         oracle.assert_same(as_numpy(found), expected)
@@ -59,7 +60,10 @@ def test_tensors_are_on_the_device_and_independent(client, device):
 
 
 def test_images_are_compressed_on_a_slow_link(server, client):
-    with Proxy(server.port, bytes_per_second=10e6) as proxy, replayserve.Client(proxy.url) as slow:
+    with (
+        Proxy(server.port, bytes_per_second=10e6) as proxy,
+        replayserve.Client(proxy.url, gather="server") as slow,
+    ):
         batches = list(islice(slow.dataset("pendulum-pixels").batches(32, seed=0, n_frames=4), 60))
     oracle.assert_same(batches[-1], client.dataset("pendulum-pixels").sample(32, seed=0, step=59, n_frames=4))
     assert proxy.reply_bytes < sum(2 * batch.observations.nbytes for batch in batches) / 10

@@ -30,11 +30,15 @@ def indices(batches, count=None):
     return [batch.indices.tolist() for batch in islice(batches, count)]
 
 
+in_both_places = pytest.mark.parametrize("client", ["server", "trainer"], indirect=True)
+
+
 @pytest.fixture
 def pendulum(client):
     return client.dataset("pendulum")
 
 
+@in_both_places
 def test_arrays_are_writable_and_never_overwritten(pendulum):
     batches = pendulum.batches(2048, seed=0)
     kept = [batch.observations[5:] for batch in islice(batches, 0, 600, 50)]
@@ -44,6 +48,7 @@ def test_arrays_are_writable_and_never_overwritten(pendulum):
 
 
 @pytest.mark.parametrize("prefetch", [None, 0, 1, 5])
+@in_both_places
 def test_a_state_resumes_exactly(pendulum, prefetch):
     options = {"order": "shuffled", "epochs": 1, "n_steps": 2, "prefetch": prefetch}
     whole, first = indices(pendulum.batches(999, seed=4, **options)), pendulum.batches(999, seed=4, **options)
@@ -77,17 +82,20 @@ def test_a_state_from_other_data_or_options_is_refused(client, pendulum):
         (lambda dataset: next(dataset.batches(8, n_step=3)), "unknown option 'n_step'"),
     ],
 )
+@in_both_places
 def test_misuse_is_named(pendulum, call, cause):
     with pytest.raises(replayserve.InvalidRequest, match=cause):
         call(pendulum)
 
 
+@in_both_places
 def test_an_unknown_device_is_named(pendulum):
     pytest.importorskip("torch")
     with pytest.raises(replayserve.InvalidRequest, match="device is 'gpu'"):
         pendulum.batches(8, device="gpu")
 
 
+@in_both_places
 @pytest.mark.parametrize("ending", ["close", "drop", "client", "exhaust", "error"])
 def test_no_thread_is_left_behind(client, pendulum, ending):
     gc.collect()
@@ -154,6 +162,7 @@ except KeyboardInterrupt:
             server.process.send_signal(signal.SIGCONT)
 
 
+@in_both_places
 def test_a_running_iterator_and_its_fork_both_go_on(pendulum):
     expected, batches = indices(pendulum.batches(512, seed=1), 400), pendulum.batches(512, seed=1)
     assert indices(batches, 30) == expected[:30]
@@ -171,7 +180,7 @@ def test_resets_and_cut_off_replies_skip_and_repeat_nothing(server, pendulum):
     with Proxy(
         server.port, cut_after=lambda: rng.choice([0, 20, 70, 120, 5000, 1_500_000, 3_000_000, 5_000_000])
     ) as proxy:
-        flaky = replayserve.Client(proxy.url).dataset("pendulum").batches(256, seed=0)
+        flaky = replayserve.Client(proxy.url, gather="server").dataset("pendulum").batches(256, seed=0)
         for found, expected in zip(islice(flaky, 2000), pendulum.batches(256, seed=0), strict=False):
             assert all(map(np.array_equal, found.as_dict().values(), expected.as_dict().values()))
     assert proxy.cuts > 10
@@ -194,11 +203,12 @@ def test_ten_kills_of_the_server_change_no_batch(serve, pendulum):
 
 
 def test_an_iterator_stays_within_a_small_reply_limit(serve, pendulum):
-    limited = serve("--demo", "--set=max_reply_bytes=50kB").client().dataset("pendulum")
+    limited = serve("--demo", "--set=max_reply_bytes=50kB").client(gather="server").dataset("pendulum")
     assert indices(limited.batches(256, seed=0), 100) == indices(pendulum.batches(256, seed=0), 100)
     oracle.assert_same(limited.observations, pendulum.observations)
 
 
+@in_both_places
 def test_an_iterator_outlives_an_append_but_not_an_overwrite(client, name):
     dataset = client.create(name, **file_f())
     batches = dataset.batches(50, prefetch=0)

@@ -213,7 +213,8 @@ def test_a_faulty_network_changes_no_batch_and_stores_each_step_once(server, cli
     def train(proxy, remote):
         options = {"seed": seed, "order": "shuffled", "n_steps": 3, "prefetch": 8}
         direct = client.dataset("pendulum").batches(256, **options)
-        with direct, remote.dataset("pendulum").batches(256, **options) as batches:
+        gather = "trainer" if seed else "server"
+        with direct, remote.dataset("pendulum").batches(256, gather=gather, **options) as batches:
             while not has_seen_every_fault(proxy):
                 for batch in islice(batches, 20):
                     oracle.assert_same(batch, next(direct))

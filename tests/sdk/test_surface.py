@@ -19,7 +19,8 @@ from replayserve_app.sampling.selectors import ORDERS
 
 SDK = Path(replayserve.__file__).parent
 # The methods take these as arguments of their own, or set them by themselves.
-NOT_OPTIONS = {"batch_size", "indices", "length", "share_frames", "capacity"}
+NOT_OPTIONS = {"batch_size", "indices", "length", "share_frames", "plan", "capacity"}
+SDK_ONLY = {"gather"}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,10 @@ NOT_OPTIONS = {"batch_size", "indices", "length", "share_frames", "capacity"}
     ],
 )
 def test_typed_options_are_those_that_the_server_takes(typed, models):
-    assert set(typed.__annotations__) == {key for model in models for key in model.model_fields} - NOT_OPTIONS
+    assert (
+        set(typed.__annotations__) - SDK_ONLY
+        == {key for model in models for key in model.model_fields} - NOT_OPTIONS
+    )
 
 
 def test_every_order_has_a_selector():

@@ -84,6 +84,19 @@ def test_a_transfer_copies_once_on_a_side_stream_that_it_never_enters(gpu_calls)
     oracle.assert_same({name: tensor.numpy() for name, tensor in moved.items()}, arrays)
 
 
+def test_a_group_that_the_trainer_gathers_takes_the_same_way(client, gpu_calls):
+    dataset = client.dataset("pendulum-pixels")
+    moved = dataset.sample(8, seed=0, step=0, n_frames=2, gather="trainer", device="cuda:0")
+    assert gpu_calls == [
+        "pin",
+        "copy on the side stream",
+        "wait for the side stream",
+        "keep for the trainer's stream",
+    ]
+    found = {name: tensor.numpy() for name, tensor in moved.as_dict().items()}
+    oracle.assert_same(found, dataset.sample(8, seed=0, step=0, n_frames=2, gather="server"))
+
+
 @needs_cuda
 def test_threads_transfer_at_once_and_keep_their_own_stream():
     def transfer_many(mark):

@@ -43,7 +43,7 @@ def test_each_size_limit_names_its_setting(limited, tmp_path):
         "max_add_bytes": lambda: client.create_buffer("wide", 8).add(
             **file_f(observations=wide, next_observations=wide)
         ),
-        "reply_budget_bytes": lambda: client.dataset("pendulum-pixels").sample(30_000),
+        "reply_budget_bytes": lambda: client.dataset("pendulum-pixels").sample(30_000, gather="server"),
         "limit": lambda: client.upload("bomb", tmp_path / "bomb.h5"),
     }.items():
         with pytest.raises(replayserve.TooLarge, match=cause):

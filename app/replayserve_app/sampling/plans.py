@@ -52,6 +52,8 @@ def _share_frames(plan: Plan, header: Header, spec: BatchSpec) -> None:
     for array in spec.arrays:
         if array.column and array.n_frames > 1:
             stacked.setdefault(array.column, []).append(array)
+    if stacked:
+        plan.meta["fields"] = [name for name, _ in plan.arrays]  # their order, which sharing would change
     for column, arrays in stacked.items():
         stacks = [plan.gathers.pop(array.name) for array in arrays]
         rows = np.concatenate([gather.rows for _, gather in stacks])

@@ -65,7 +65,7 @@ class Transfer:
                 self._made.append(tensors[name])
         if self._stream:
             self._stream.synchronize()
-        return {name: tensor for name, tensor in tensors.items() if not name.startswith("#frames/")}
+        return {name: tensors[name] for name in received.fields}
 
     def hand_over(self) -> None:
         """Keep the memory from being reused while the trainer's kernels need it. Call it in their thread."""

@@ -77,4 +77,4 @@ def _with_stacks(received: frame.Frame) -> dict[str, frame.Array]:
             arrays[name] = np.concatenate(np.moveaxis(stacks, -4, 0), axis=-1)
         else:
             arrays[name] = stacks.reshape(*numbers.shape[:-1], -1, *frames.shape[-2:])
-    return {name: array for name, array in arrays.items() if not name.startswith("#frames/")}
+    return {name: arrays[name] for name in received.fields}

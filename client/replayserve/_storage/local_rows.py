@@ -37,7 +37,7 @@ class LocalRows:
         self._storage: Storage | None = None
         self._mapped: dict[frozenset[str], MappedColumns] = {}
         self._resident: dict[Any, ResidentColumns] = {}
-        self._has_store_failed = False
+        self._has_looked = self._has_store_failed = False
         self.not_found: set[Hashable] = set()
         transport.close_with(self)
 
@@ -93,8 +93,9 @@ class LocalRows:
         self._storage, self._mapped, self._resident = None, {}, {}
 
     def _from_store(self, columns: frozenset[str], *, on_any_machine: bool) -> MappedColumns | None:
-        self._storage = None  # the same content may have been stored again since, as another generation
-        storage = self.storage()
+        if self._has_looked:  # the same content may have been stored again since, as another generation
+            self._storage = None
+        storage, self._has_looked = self.storage(), True
         for folder in () if self._has_store_failed else store_folders(storage, on_any_machine=on_any_machine):
             if (files := map_store(folder, storage, columns)) is not None:
                 return self._keep(MappedColumns(storage, files, None))
