@@ -17,7 +17,7 @@ from gathering.support import as_bytes, first, steps
 from harness import needs_cuda
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve._gather.numpy_backend import NumpyBackend
-from replayserve._sources import plans
+from replayserve._sources import dividing
 from replayserve._storage import mapped
 from sampling.strategies import recipes, seen_through, stackings, stored
 
@@ -86,7 +86,8 @@ def test_transitions_and_windows(
         taken, drawn = draw(view)
     oracle.assert_close(taken[0].as_dict(), oracle.stack(transitions))
     oracle.assert_close(taken[1].as_dict(), oracle.stack(windows))
-    with mock.patch.multiple(plans, _GROUP_BYTES=size * batch_size, _BUSY_GROUP_BYTES=size * batch_size):
+    small = dividing.Sizes(1 << 20, dividing._SLACK + size * batch_size, lead=2)  # a plan has several groups
+    with mock.patch.multiple(dividing, FOR_WAITING=small, FOR_BUSY=small, FOR_TORCH_CPU=small, FOR_GPU=small):
         for handle, place in places(server, distant_server, name, device):
             found_taken, found_drawn = draw(handle.view(**view.recipe), **place)
             assert list(map(as_bytes, found_taken)) == list(map(as_bytes, taken)), place

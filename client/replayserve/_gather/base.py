@@ -18,7 +18,7 @@ class Gather:
     """Rows of one column, to be written one after another from `offset`."""
 
     column: str
-    rows: Array  # int64, flat; -1 gives zeros, whatever the scaling
+    rows: Array  # int64 (torch takes int32 too), flat; -1 gives zeros, whatever the scaling
     dtype: np.dtype[Any]  # the dtype of the result
     # float64[4, width] of shift, scale, low, high: clip((x + shift) * scale, low, high), in float64.
     scaling: Array | None = None

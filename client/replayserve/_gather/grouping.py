@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._arrays.blocks import take_block
 from ..frame import Array, Entry, Frame
 from .base import Backend, Gather
 from .plans import Plan
@@ -57,6 +58,7 @@ class GroupedPlan:
 def _joined(gathers: list[Gather], offset: int, groups: int) -> Gather:
     """Like gathers as the lanes of one, whose `rows` have a first axis for the groups."""
     lanes = [gather.rows.reshape(groups, -1) for gather in gathers]
-    joined = gathers[0].at(np.concatenate(lanes, axis=1) if len(lanes) > 1 else lanes[0])
+    rows = take_block(8 * len(lanes) * lanes[0].size).view(np.int64).reshape(groups, -1)
+    joined = gathers[0].at(np.concatenate(lanes, axis=1, out=rows))
     joined.offset, joined.may_pad, joined.lanes = offset, any(each.may_pad for each in gathers), len(lanes)
     return joined

@@ -61,7 +61,10 @@ def encode_plan(plan: Plan, total_rows: int, meta: Mapping[str, Any]) -> frame.A
 
 
 def decode_plan(received: frame.Frame, columns: Mapping[str, Column], total_rows: int) -> Plan:
-    """Read a plan over these stored `columns`, or raise `Error` if a back end could not follow it safely."""
+    """Read a plan over these stored `columns`, or raise `Error` if a back end could not follow it safely.
+
+    Its rows keep the dtype that they were sent in. torch takes that, and `GroupedPlan` widens it.
+    """
     plan, meta, arrays = Plan(), received.meta, received.arrays
     checked_rows: dict[str, tuple[frame.Array, bool]] = {}
     try:
@@ -96,15 +99,15 @@ def decode_plan(received: frame.Frame, columns: Mapping[str, Column], total_rows
 
 
 def _checked_rows(sent: frame.Array, items: int, total_rows: int) -> tuple[frame.Array, bool]:
-    """The rows as flat int64, and whether any of them is -1."""
-    if sent.dtype.kind != "i" or sent.ndim != 2 or len(sent) != items:
+    """The rows as a flat array, and whether any of them is -1."""
+    if sent.dtype != row_dtype(total_rows) or sent.ndim != 2 or len(sent) != items:
         raise ValueError(f"its rows are {sent.dtype}{list(sent.shape)}, for {items:,} items")
     lowest, highest = sent.min(), sent.max()
     if lowest < -1 or highest >= total_rows:
         raise ValueError(
             f"row {lowest if lowest < -1 else highest} is out of range; the dataset has {total_rows:,} rows"
         )
-    return sent.reshape(-1).astype(np.int64), bool(lowest < 0)
+    return sent.reshape(-1), bool(lowest < 0)
 
 
 def _fits(gather: Gather, shape: Shape, column: Column, items: int) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from .._sources.base import Group, MakeGroup, Opened
 
+_BUSY_HELPERS = 2  # one alone falls behind a trainer that gives up the GIL only every 5 ms
 _SLOW_GROUP_SECONDS = 0.005  # such a group is huge or comes from the disk, so helpers always pay
 
 
@@ -78,7 +79,7 @@ class GroupQueue:
 
     def __init__(self) -> None:
         self._jobs: deque[_Job] = deque()
-        self._lead, self._may_join_in = 0, False
+        self._lead, self._is_busy = 0, False
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -90,10 +91,9 @@ class GroupQueue:
 
     def extend(self, opened: Opened, *, is_busy: bool) -> None:
         self._jobs.extend(map(_Job, opened.groups))
-        # A helper that keeps a busy trainer waiting most likely needs only the GIL to finish.
-        self._lead, self._may_join_in = opened.lead, not is_busy
+        self._lead, self._is_busy = opened.lead, is_busy
 
-    def take(self, offer: Callable[[Callable[[], object]], None] | None) -> Group:
+    def take(self, offer: Callable[[Callable[[], object], int], None] | None) -> Group:
         """The next group. `offer` passes work to a helper. Without it, nothing is gathered ahead."""
         first, ahead = self._jobs.popleft(), []
         if offer:
@@ -101,9 +101,10 @@ class GroupQueue:
             for job in ahead:
                 if not job.is_offered:
                     job.is_offered = True
-                    offer(job.run)
+                    offer(job.run, _BUSY_HELPERS if self._is_busy else 1)
         first.run()
-        for job in ahead if self._may_join_in else ():
+        # A helper that keeps a busy trainer waiting most likely needs only the GIL to finish.
+        for job in () if self._is_busy else ahead:
             if not first.is_done:
                 job.run()
         return first.result()

@@ -20,7 +20,6 @@ from .threads import FetchThreads
 Batch = TypeVar("Batch", bound=MiniBatch)
 
 _THREADS = 3  # on loopback, neither fewer nor more threads give more batches a second
-_REQUESTS_AHEAD = 4
 _GROWTH = 4  # requests start at one batch, so that the first arrives soon, and grow by this factor
 
 
@@ -66,7 +65,7 @@ class BatchIterator(Generic[Batch]):
         self._ready: deque[Batch] = deque()
         self._pending: deque[tuple[Future[Fetched], int]] = deque()
         self._groups = GroupQueue()  # the batches between `_ready` and `_pending`
-        self._pace = Pace()
+        self._pace, self._requests_ahead = Pace(), 1
         self._last_rows: int | None = None  # with `epochs`, the last batch may be short
         self._threads: FetchThreads | None = None
 
@@ -124,9 +123,10 @@ class BatchIterator(Generic[Batch]):
         return self.__dict__ | ahead | {"_finalizer": None, "_threads": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Release 0.1.0 called the source `_fetcher`, and had no groups.
-        absent = {"_threads": None, "_groups": GroupQueue(), "_pace": Pace(), "_last_rows": None}
-        self.__dict__ = {**absent, "_source": state.pop("_fetcher", None), **state}
+        # Release 0.1.0 called the source `_fetcher`, and lacked some attributes.
+        absent: dict[str, Any] = {"_threads": None, "_requests_ahead": 1, "_last_rows": None}
+        absent |= {"_groups": GroupQueue(), "_pace": Pace(), "_source": state.pop("_fetcher", None)}
+        self.__dict__ = absent | state
 
     def _wait_for_batches(self) -> None:
         needed_at = time.perf_counter()
@@ -169,8 +169,10 @@ class BatchIterator(Generic[Batch]):
 
     def _take_in(self, fetched: Fetched) -> None:
         is_busy = self._pace.is_busy()
-        self._groups.extend(fetched.open(is_busy), is_busy=is_busy)
-        self._fitting = int(min(fetched.fitting, self._largest))
+        opened = fetched.open(is_busy)
+        self._groups.extend(opened, is_busy=is_busy)
+        self._fitting, self._requests_ahead = int(min(opened.fitting, self._largest)), opened.requests_ahead
+        self._size = min(max(self._size, _GROWTH), self._fitting)
         if self._epochs is not None:
             rows, batch_size = (
                 math.ceil(self._epochs * fetched.meta["total_items"]),
@@ -200,7 +202,7 @@ class BatchIterator(Generic[Batch]):
             self._finalizer = weakref.finalize(self, self._threads.stop)
             self._source.transport.close_with(self)
             self._requested, self._size = self._step + len(self._ready), 1
-        while len(self._pending) < (1 if needed else _REQUESTS_AHEAD) and self._requested < self._end:
+        while len(self._pending) < (1 if needed else self._requests_ahead) and self._requested < self._end:
             count = int(min(self._size, self._end - self._requested))
             if not needed and self._prefetch and self._requested + count > self._step + self._prefetch:
                 return

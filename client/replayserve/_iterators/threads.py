@@ -11,8 +11,6 @@ from .._forks import ProcessBound
 from .._http.pool import Interrupter
 from .._sources.base import BatchSource, Fetched
 
-_GATHERING_THREADS = 2  # one alone falls behind a trainer that gives up the GIL only every 5 ms
-
 Work = Callable[[], object]
 
 
@@ -27,9 +25,9 @@ class FetchThreads(ProcessBound):
         self._source = source
         self._interrupter = Interrupter()
         self._fetches: SimpleQueue[Work | None] = SimpleQueue()
-        self._gathers: SimpleQueue[Work | None] = SimpleQueue()
+        self._helpers: list[SimpleQueue[Work | None]] = []
         self._threads: dict[threading.Thread, SimpleQueue[Work | None]] = {}
-        self._is_gathering = False
+        self._offers = 0
         self._start(self._fetches, count)
 
     def submit(self, position: Mapping[str, Any]) -> Future[Fetched]:
@@ -37,11 +35,13 @@ class FetchThreads(ProcessBound):
         self._fetches.put(partial(self._fetch, future, position))
         return future
 
-    def offer_gather(self, work: Work) -> None:
-        if not self._is_gathering:
-            self._is_gathering = True
-            self._start(self._gathers, _GATHERING_THREADS)
-        self._gathers.put(work)
+    def offer_gather(self, work: Work, helpers: int) -> None:
+        """Pass work to the first `helpers` of the gathering threads, in turn."""
+        while len(self._helpers) < helpers:
+            self._helpers.append(SimpleQueue())
+            self._start(self._helpers[-1], 1)
+        self._offers += 1
+        self._helpers[self._offers % helpers].put(work)
 
     def stop(self) -> None:
         if self.is_inherited:

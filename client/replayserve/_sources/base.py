@@ -33,8 +33,12 @@ MakeGroup = Callable[[], Group]
 
 
 class Opened(NamedTuple):
+    """An answer's groups, and how an iterator had best go on."""
+
     groups: Sequence[MakeGroup]
-    lead: int = 0  # how many of them other threads may make before their turn
+    fitting: int  # how many batches a request of the best size has
+    requests_ahead: int
+    lead: int = 0  # how many groups other threads may make before their turn
 
 
 @dataclass(slots=True)
@@ -42,7 +46,6 @@ class Fetched:
     """The answer to one request: a group that is ready, or a plan for several."""
 
     meta: dict[str, Any]  # has the frame's `n_batches`, `batch_size` and `total_items`
-    fitting: int  # how many batches a request of the best size has
     # Call this in the thread that will use the batches, since it may download columns or load a library.
     # Its argument says whether the trainer is busy with work of its own, and so is best left alone. Both it
     # and the making of a group may raise `FetchAgain`.

@@ -1,12 +1,11 @@
 """Batches that the server only plans, and that are gathered in this process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from .. import frame
-from .._arrays.blocks import machine_bytes, take_block
-from .._gather.grouping import GroupedPlan
+from .._arrays.blocks import machine_bytes
 from .._gather.plan_frames import decode_plan
 from .._gather.plans import Plan
 from .._http.compression import ZSTD
@@ -14,25 +13,13 @@ from .._http.pool import Interrupter
 from .._http.requests import route
 from .._storage.description import Storage
 from .._storage.local_rows import LocalRows
-from .._storage.mapped import RowsLost
+from .._storage.mapped import MappedColumns, RowsLost
 from ..errors import BadFile, Error, FingerprintMismatch, InvalidRequest, NotFound, TooLarge
 from ..options import GatherPlace
-from .base import FetchAgain, Fetched, Group, Kind, MakeGroup, Opened, Place
+from . import dividing
+from .base import FetchAgain, Fetched, Kind, Opened, Place
 from .replies import Endpoint, ReplySource
 
-_Divide = Callable[[Plan, int, int], list[MakeGroup]]  # a plan, into so many groups of so many batches
-
-# Plans and groups are sized apart, or images would pay for a request every two batches.
-_PLAN_BYTES = 1 << 20
-# What one plan may gather to. It bounds how long a trainer goes on after its dataset has been replaced.
-_PLANNED_BYTES = 512 << 20
-_GROUP_BYTES = (4 << 20) - 4096  # with the gaps between its arrays, it fits a pooled block of 4 MiB
-_GPU_GROUP_BYTES = 64 << 20  # a launch costs as much as a GPU takes to copy megabytes
-# A helper waits up to 5 ms for the GIL before and after each group, so a busy trainer gets large ones.
-_BUSY_GROUP_BYTES, _BUSY_LEAD = (8 << 20) - 4096, 3
-# Rows this many times larger than their plan leave the server idle, so a helper pays even for a trainer that
-# does nothing else. With narrower rows, it would only compete with the planning.
-_WIDE_ROWS, _WIDE_LEAD = 100, 2
 _MOST_LOSSES = 3
 _NO_SUCH_ROUTE = 403, 404, 405  # from an older server, or from a proxy that lets only known routes through
 
@@ -130,76 +117,43 @@ class PlanSource:
         plan, meta = decode_plan(received, storage.columns, storage.total_rows), received.meta
         if meta.get("fingerprint") != storage.fingerprint:
             raise Error(f"the server sent a plan for other content than {storage.fingerprint}")
-        count, nbytes = meta["n_batches"], plan.nbytes
         sent = sum(array.nbytes for name, array in received.arrays.items() if not name.startswith("#scaling"))
-        fitting = max(1, min(_PLAN_BYTES * count // sent, _PLANNED_BYTES * count // nbytes))
-        return Fetched(meta, fitting, partial(self._open, plan, 1 if joined else count, nbytes, sent))
+        return Fetched(meta, partial(self._open, plan, 1 if joined else meta["n_batches"], sent))
 
-    def _open(self, plan: Plan, count: int, nbytes: int, sent: int, is_busy: bool) -> Opened:
-        """Divide a plan of `count` batches into groups. It has `sent` bytes, and gathers to `nbytes`."""
-        if nbytes // count > min(machine_bytes(), frame.MAX_DATA_BYTES):
+    def _open(self, plan: Plan, count: int, sent_bytes: int, is_busy: bool) -> Opened:
+        if (nbytes := plan.nbytes // count) > (most := min(machine_bytes(), frame.MAX_DATA_BYTES)):
             raise TooLarge(
-                f"one batch would have {nbytes // count:,} bytes, and at most "
-                f"{min(machine_bytes(), frame.MAX_DATA_BYTES):,} can be gathered here; "
+                f"one batch would have {nbytes:,} bytes, and at most {most:,} can be gathered here; "
                 "ask for a smaller batch_size, or fewer steps or fields"
             )
-        if self._asked == "device":  # its gathers only queue work, and must do so on the trainer's own stream
-            group_bytes, lead = _GROUP_BYTES if self._delivery.device.type == "cpu" else _GPU_GROUP_BYTES, 0
-        elif is_busy:
-            group_bytes, lead = _BUSY_GROUP_BYTES, _BUSY_LEAD
-        else:
-            group_bytes, lead = _GROUP_BYTES, _WIDE_LEAD if nbytes > _WIDE_ROWS * sent else 0
-        size = min(count, max(1, group_bytes * count // nbytes))
         columns = frozenset(gather.column for _, gather in plan.gathers.values())
-        divide = self._on_device(columns) if self._asked == "device" else self._on_host(columns)
-        groups, rest = divmod(count, size)
-        if not rest:
-            return Opened(divide(plan, groups, size), lead)
-        middle = plan.items // count * (count - rest)
-        makers = divide(plan.part(0, middle), groups, size) + divide(plan.part(middle, plan.items), 1, rest)
-        return Opened(makers, lead)
+        if self._asked == "device":
+            sizes = dividing.FOR_TORCH_CPU if self._delivery.device.type == "cpu" else dividing.FOR_GPU
+            return dividing.open_plan(plan, count, sent_bytes, sizes, self._on_device(columns))
+        sizes = dividing.FOR_BUSY if is_busy else dividing.FOR_WAITING
+        return dividing.open_plan(plan, count, sent_bytes, sizes, self._on_host(columns))
 
-    def _on_host(self, columns: frozenset[str]) -> _Divide:
+    def _on_host(self, columns: frozenset[str]) -> dividing.Divide:
         mapped = self._rows.near(columns) if self._asked == "auto" else self._rows.mapped(columns)
         if mapped is None:
             self._use_server()
             raise FetchAgain
-        self._place, backend, delivery = "trainer", mapped.backend, self._delivery
+        self._place = "trainer"
         mapped.begin_reading()
+        return dividing.on_host(mapped.backend, self._delivery, partial(self._check, mapped))
 
-        def make_group(plan: GroupedPlan, group: int, size: int) -> Group:
-            transfer = delivery.new_transfer()
-            block = transfer.allocate(plan.nbytes) if transfer else take_block(plan.nbytes)
-            gathered = plan.gather(group, block, backend)
-            try:
-                mapped.check()
-            except RowsLost as lost:
-                raise self._after_loss(lost) from None
-            self._losses = 0
-            return delivery.of_frame(gathered, size, transfer)
-
-        def divide(plan: Plan, groups: int, size: int) -> list[MakeGroup]:
-            grouped = GroupedPlan(plan, groups)
-            return [partial(make_group, grouped, group, size) for group in range(groups)]
-
-        return divide
-
-    def _on_device(self, columns: frozenset[str]) -> _Divide:
+    def _on_device(self, columns: frozenset[str]) -> dividing.Divide:
         try:
-            backend = self._rows.resident(columns, self._delivery.device)
+            return dividing.on_device(self._rows.resident(columns, self._delivery.device), self._delivery)
         except RowsLost as lost:
             raise self._after_loss(lost) from None
 
-        def make_group(plan: Plan, start: int, stop: int, size: int) -> Group:
-            return self._delivery.of_tensors(
-                backend.tensors(plan.part(start, stop)), size, plan.meta["tuples"]
-            )
-
-        def divide(plan: Plan, groups: int, size: int) -> list[MakeGroup]:
-            items = plan.items // groups
-            return [partial(make_group, plan, at, at + items, size) for at in range(0, plan.items, items)]
-
-        return divide
+    def _check(self, mapped: MappedColumns) -> None:
+        try:
+            mapped.check()
+        except RowsLost as lost:
+            raise self._after_loss(lost) from None
+        self._losses = 0
 
     def _after_loss(self, lost: RowsLost) -> Exception:
         """What to raise when mapped rows were lost. The rows are looked for anew, but not without end."""

@@ -13,6 +13,7 @@ from .._http.transport import Transport
 from .base import Fetched, Kind, Opened, Place
 from .delivery import Delivery
 
+_REQUESTS_AHEAD = 4
 _FETCH_BYTES = 4 << 20  # on loopback, both smaller and larger requests give fewer batches a second
 _SHARDED_FETCH_BYTES = 8 << 20  # a call to each shard costs milliseconds, whatever its size
 
@@ -70,7 +71,7 @@ class ReplySource:
         group = self.delivery.of_frame(received, 1 if joined else count, transfer)
         best_bytes = _SHARDED_FETCH_BYTES if self._endpoint.is_sharded else _FETCH_BYTES
         fitting = max(1, best_bytes * count // len(reply.body))
-        return Fetched(received.meta, fitting, lambda _: Opened([lambda: group]))
+        return Fetched(received.meta, lambda _: Opened([lambda: group], fitting, _REQUESTS_AHEAD))
 
 
 def _images_sent(images: Mapping[str, tuple[int, ...]], fields: Any) -> Mapping[str, tuple[int, ...]]:
