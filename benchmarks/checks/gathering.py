@@ -31,7 +31,7 @@ for step_seconds, count in (0, 5000), (0.002, 1500):
 print(flush=True)
 sys.stdin.read()
 """
-OPENING = "import sys, replayserve; next(replayserve.open(sys.argv[1]).batches(256))"
+OPENING = "import sys, replayserve; next(replayserve.open(sys.argv[1]).batches(256)); print(flush=True)"
 
 
 def measure(folder: Path) -> Iterator[Figure]:
@@ -42,10 +42,17 @@ def measure(folder: Path) -> Iterator[Figure]:
             yield from _memory(server.url, server.process.pid)
         with serving(folder / "distant", *files, is_distant=True) as server:
             yield from _slow_link(server.url, server.port)
-        start = partial(subprocess.run, [sys.executable, "-c", OPENING, files[0]], check=True)
-        first, later = seconds_of(start), interleaved({"": partial(seconds_of, start)}, 5)[""]
-    measure = "A whole program that calls `open` on V and takes a batch, the second time"
+        start = partial(_seconds_to_a_batch, files[0])
+        first, later = start(), interleaved({"": start}, 5)[""]
+    measure = "From launching Python to the first batch of V through `open`, the second time"
     yield Figure(measure, later, f"{first:.2g} s the first", at_most=3, unit=" s")
+
+
+def _seconds_to_a_batch(file: Path) -> float:
+    with subprocess.Popen([sys.executable, "-c", OPENING, file], stdout=subprocess.PIPE) as trainer:
+        seconds = seconds_of(trainer.stdout.readline)
+    assert not trainer.returncode
+    return seconds
 
 
 def _numpy_stacks(images: np.ndarray, join: str) -> Iterator[object]:
@@ -56,7 +63,7 @@ def _numpy_stacks(images: np.ndarray, join: str) -> Iterator[object]:
         if join == "concatenate":
             return np.concatenate([images.take(rows + age, axis=0) for age in range(4)], axis=-1)
         taken = images.take(rows[:, None] + np.arange(4), axis=0)
-        return taken.transpose(0, 2, 3, 1, 4).reshape(len(rows), *images.shape[1:3], -1)
+        return np.ascontiguousarray(taken.transpose(0, 2, 3, 1, 4)).reshape(len(rows), *images.shape[1:3], -1)
 
     while True:
         rows = starts[rng.integers(len(starts), size=32)]

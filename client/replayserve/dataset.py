@@ -61,6 +61,8 @@ class Dataset(Sampler):
     ):
         self._transport, self.name = transport, info["name"]
         self._route = route("datasets", self.name)
+        # By fingerprint. Views share this, so that a short-lived one finds its columns at hand.
+        self._rows: dict[str, LocalRows] = {}
         self._move(info, recipe or {})
         self._is_frozen: bool = is_frozen
 
@@ -310,26 +312,29 @@ class Dataset(Sampler):
         self.info, self.recipe = Info(info), dict(recipe)
         self._images = image_shapes(self.info.columns)
         self._columns: dict[str, Any] = {}
-        self._rows: LocalRows | None = None
         self._frozen_copy: Dataset | None = None
         self._is_frozen = False
 
     def _frozen(self) -> "Dataset":
         """This handle as it is now, for iterators, episodes and transitions, which do not move with it."""
         if self._frozen_copy is None and not self._is_frozen:
-            self._frozen_copy = Dataset(self._transport, self.info, self.recipe, is_frozen=True)
+            self._frozen_copy = self._relative(self.info, self.recipe, is_frozen=True)
         return self if self._frozen_copy is None else self._frozen_copy
 
+    def _with(self, recipe: Mapping[str, Any], fingerprint: str | None = None) -> "Dataset":
+        return self._relative(self._info_of(recipe, fingerprint), recipe, is_frozen=False)
+
+    def _relative(self, info: Mapping[str, Any], recipe: Mapping[str, Any], *, is_frozen: bool) -> "Dataset":
+        handle = Dataset(self._transport, info, recipe, is_frozen=is_frozen)
+        handle._rows = self._rows
+        return handle
+
     def _local_rows(self) -> "LocalRows":
-        """The handle keeps these, so that the next call finds its columns mapped or on their device."""
-        if self._rows is None:
+        if self.fingerprint not in self._rows:
             from ._storage.local_rows import local_rows
 
-            self._rows = local_rows(self._transport, self.name, self.fingerprint)
-        return self._rows
-
-    def _with(self, recipe: Mapping[str, Any], fingerprint: str | None = None) -> "Dataset":
-        return Dataset(self._transport, self._info_of(recipe, fingerprint), recipe)
+            self._rows[self.fingerprint] = local_rows(self._transport, self.name, self.fingerprint)
+        return self._rows[self.fingerprint]
 
     def _described(self) -> Info:
         return self.info
@@ -346,6 +351,7 @@ class Dataset(Sampler):
     def _append(self, content: Any = None, **options: Any) -> None:
         info = self._transport.store_dataset("POST", f"{self._route}/episodes", content, **options)
         self._move(self._info_of(self.recipe, info["fingerprint"]) if self.recipe else info, self.recipe)
+        self._rows = {}
 
     def _column(self, name: str) -> Any:
         if name not in self._columns:

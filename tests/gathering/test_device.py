@@ -71,7 +71,7 @@ def test_views_and_calls_share_one_copy_of_the_columns_that_they_need(client, mo
         TorchBackend, "extend", lambda self, columns: (uploaded.append([*columns]), extend(self, columns))
     )
     dataset = client.dataset("pendulum")
-    dataset.sample(4, fields=["actions", "rewards"], **ON_CPU)
+    dataset.sample(4, fields=["actions", "rewards"], view={"reward_scale": 2}, **ON_CPU)
     for part in ("train", "test"):
         assert_whole(dataset.view(split={"part": part}, observation_normalize="standard"), **ON_CPU)
     assert uploaded == [["actions"], ["observations"]]

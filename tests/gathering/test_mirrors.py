@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import replayserve
-from gathering.support import assert_whole, everything, output_of, start_python, steps
+from gathering.support import as_bytes, assert_whole, everything, output_of, start_python, steps
 from harness import run_cli
 from proxy import Proxy
 from replayserve._http import columns
@@ -114,6 +114,26 @@ def test_what_is_damaged_is_fetched_again(distant_server, stored, downloaded, ca
     assert downloaded() == about(0)
 
 
+@pytest.mark.parametrize("gather", ["trainer", "auto"])
+def test_a_mirror_that_is_changed_in_use_gives_no_wrong_batch(stored, cache, gather):
+    stored.sample(1, **ONLY)
+    batches = stored.batches(4000, order="sequential", prefetch=0, fields=["observations"], gather=gather)
+    next(batches)
+    with next(cache.rglob("*.bin")).open("r+b") as column:
+        column.write(bytes(1000))
+    assert (next(batches).observations == steps(4000)["observations"]).all()
+    assert batches.gather == gather.replace("auto", "server")
+
+
+def test_an_append_to_a_mirror_does_not_disturb_those_that_use_it(stored, downloaded):
+    downloaded()
+    batches = stored.batches(4, prefetch=0, fields=["observations"])
+    next(batches)
+    stored.append(**steps(100, start=4000))
+    downloaded()
+    assert len(next(batches)) == len(next(batches)) == 4 and batches.gather == "trainer"
+
+
 def test_a_copied_cache_is_checked_and_used(distant_server, stored, downloaded, cache, tmp_path, monkeypatch):
     downloaded()
     monkeypatch.setenv("REPLAYSERVE_CACHE_DIR", str(shutil.copytree(cache, tmp_path / "copy")))
@@ -217,12 +237,15 @@ def listed():
 def test_the_bound_drops_what_is_longest_unused(distant_client, name, downloaded, cache, monkeypatch):
     a, b, c = (distant_client.create(f"{name}-{letter}", **steps(4000)) for letter in "abc")
     monkeypatch.setenv("REPLAYSERVE_CACHE_BYTES", "2.5MiB")
-    downloaded(a.name)
-    b.sample(1, **ONLY)
-    downloaded(a.name)
+    a.sample(1, **ONLY)
+    running = b.batches(4, seed=0, prefetch=0, **ONLY)
+    next(running)
+    a.sample(1, **ONLY)
     downloaded(c.name)
     assert listed() == [c.name, a.name]
-    assert_whole(b, **ONLY)  # whoever has a dropped mirror open goes on with it
+    expected = b.sample(4, seed=0, step=1, fields=["observations"], gather="server")
+    assert as_bytes(next(running)) == as_bytes(expected)  # it goes on with the mirror that was dropped
+    assert b.batches(4, fields=["observations"]).gather == "server"
 
     monkeypatch.setenv("REPLAYSERVE_CACHE_BYTES", "1000000")
     with pytest.raises(replayserve.DiskFull, match=r"needs 1,034,240 bytes .* is 1,000,000"):

@@ -31,9 +31,9 @@ def _stop_servers():
 
 
 def test_a_file_is_opened_with_options_and_read_again_when_it_changes(tmp_path, cache):
-    path = write(tmp_path / "my run=1.hdf5")
+    path = write(tmp_path / "My Run=1,2.hdf5")
     dataset = replayserve.open(path, max_episode_steps=50, format=None)
-    assert (dataset.name, len(dataset), dataset.batches(4).gather) == ("my-run-1", 20, "trainer")
+    assert (dataset.name, len(dataset), dataset.batches(4).gather) == ("My-Run-1-2", 20, "trainer")
     assert_whole(dataset)
     with pytest.raises(urllib.error.HTTPError, match="401"):
         urllib.request.urlopen(f"{dataset.url}/v1/datasets")

@@ -102,6 +102,7 @@ def test_every_dtype_and_odd_float(server, distant_server, name, device):
     for dtype in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"):
         observations[dtype] = np.arange(36).reshape(12, 3).astype(dtype)
     observations["pair"] = (observations["u1"], np.arange(12 * 60, dtype=np.uint8).reshape(12, 5, 3, 4))
+    observations["grey"] = np.random.default_rng(0).integers(1, 256, (12, 9, 11, 1), np.uint8)
     numbers = {"shift": 0.0, "scale": -3.0}
     views = [
         {},
@@ -111,14 +112,14 @@ def test_every_dtype_and_odd_float(server, distant_server, name, device):
 
     def draw(handle, **place):
         return [
-            as_bytes(handle.view(**view).take(range(12), float32=float32, n_frames=3, **place))
+            as_bytes(handle.view(**view).take(range(12), float32=float32, n_frames=4, **place))
             for view in views
             for float32 in (True, False)
         ]
 
     for each in (distant_server, server):
         with each.client() as client:
-            dataset = client.create(name, observations, odd, np.arange(12), terminals=np.arange(12) % 4 == 3)
+            dataset = client.create(name, observations, odd, np.arange(12), terminals=np.arange(12) % 6 == 5)
             expected = draw(dataset, gather="server")
     for handle, place in places(server, distant_server, name, device):
         assert draw(handle, **place) == expected, place

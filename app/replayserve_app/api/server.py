@@ -27,6 +27,7 @@ from replayserve.errors import Error, InvalidRequest
 
 from ..datasets.sources import import_all
 from ..runtime.logs import configure_logging
+from ..runtime.memory import importing_quickly
 from ..runtime.settings import Settings
 from ..text import format_size, format_table
 from .connections import Connection
@@ -67,8 +68,9 @@ def serve(settings: Settings, before_exit: Callable[[], None] = lambda: None) ->
 
 def _serve_alone(settings: Settings, listener: socket.socket) -> None:
     """Serve in this process. It listens while loading, so /healthz answers and trainers are told to wait."""
-    from ..runtime.service import Service
-    from .app import create_app
+    with importing_quickly():
+        from ..runtime.service import Service
+        from .app import create_app
 
     service = Service(settings)
     server = uvicorn.Server(uvicorn.Config(create_app(service), **_uvicorn_options(settings)))

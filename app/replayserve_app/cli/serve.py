@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..runtime.memory import importing_quickly
 from ..text import parse_pairs
 from .arguments import ReaderPairs
 
@@ -53,7 +54,8 @@ def serve(
 ) -> None:
     """Serve datasets and replay buffers. Every setting is also a variable, REPLAYSERVE_<NAME>."""
     given = dict(locals())
-    from ..api import server
+    with importing_quickly():
+        from ..api import server
     from ..runtime.settings import Settings, load_settings
 
     flags = {

@@ -6,8 +6,6 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from replayserve._gather.jit import compile_kernels
 from replayserve.errors import NotFound
 
@@ -18,18 +16,11 @@ from ..datasets.cache import DerivedCache
 from ..datasets.placement import LocalPlacement, Placement
 from ..datasets.served import ServedDatasets
 from ..store.catalog import Catalog
+from .memory import keep_freed_memory
 from .settings import Settings
 from .threads import Threads
 
 logger = logging.getLogger("replayserve")
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse the megabytes that planning needs, since fresh pages would triple its cost.
-
-    glibc returns freed memory to the system once that exceeds twice the largest block that was ever freed.
-    """
-    np.empty(16 << 20, np.uint8)
 
 
 class Service:
@@ -60,7 +51,7 @@ class Service:
         self.datasets.listing()  # this places every dataset on its device
         self.buffers = ServedBuffers(settings, local)
         placement.starting = local.starting = False
-        _keep_freed_memory()
+        keep_freed_memory()
         gc.freeze()  # or each full collection would stop the event loop to walk all of numba's objects
         self.ready = True
 

@@ -71,12 +71,30 @@ def _spread(source: Array, start: int, out: Array, to: int, pixels: int, channel
         copy_bytes(out, to + pixel * stride, source, start + pixel * channels, channels)
 
 
+@helper
+def _interleave_four(source: Array, pixels: int, rows: Array, first: int, out: Array) -> None:
+    a, b = uint64(rows[first] * pixels), uint64(rows[first + 1] * pixels)
+    c, d = uint64(rows[first + 2] * pixels), uint64(rows[first + 3] * pixels)
+    to = uint64(first * pixels)
+    for pixel in range(uint64(pixels)):
+        at = to + uint64(4) * pixel
+        out[at], out[at + uint64(1)] = source[a + pixel], source[b + pixel]
+        out[at + uint64(2)], out[at + uint64(3)] = source[c + pixel], source[d + pixel]
+
+
 @kernel((reads(uint8), int64, int64, int64, reads(int64), writes(uint8)))
 def interleave_images(
     source: Array, row_bytes: int, channels: int, frames: int, rows: Array, out: Array
 ) -> None:
     pixels, stride = row_bytes // channels, frames * channels
     for i in range(len(rows)):
+        # Four grey frames are the usual stack. Written whole, its loop is vectorised.
+        if channels == 1 and frames == 4:
+            first = i - i % 4
+            if min(rows[first], rows[first + 1], rows[first + 2], rows[first + 3]) >= 0:
+                if i == first:
+                    _interleave_four(source, pixels, rows, first, out)
+                continue
         to = i // frames * frames * row_bytes + i % frames * channels
         start = rows[i] * row_bytes
         if start < 0:

@@ -50,7 +50,7 @@ def open_plan(plan: Plan, count: int, sent_bytes: int, sizes: Sizes, divide: Div
         makers = divide(plan.part(0, middle), groups, size) + divide(plan.part(middle, plan.items), 1, rest)
     else:
         makers = divide(plan, groups, size)
-    fitting = min((sizes.plan_bytes - _SLACK) * count // sent_bytes, _PLANNED_BYTES * count // nbytes)
+    fitting = min((sizes.plan_bytes - _SLACK) * count // max(1, sent_bytes), _PLANNED_BYTES * count // nbytes)
     # Large batches are a group each, and only a few of them are held ahead.
     lead = sizes.lead if nbytes // count <= 2 * FOR_BUSY.group_bytes else min(sizes.lead, 2)
     return Opened(makers, max(1, fitting), _REQUESTS_AHEAD, lead)

@@ -43,6 +43,7 @@ class PlanSource:
         self._place: Place | None = None if asked == "auto" else asked
         self._columns_key = kind, repr(options.get("fields"))  # only these decide which columns are read
         self._losses = 0  # in a row
+        rows.forget_removed()
         if asked == "device" and self._delivery.device.type not in ("cpu", "cuda"):
             raise InvalidRequest(f"gather='device' needs a CUDA device or 'cpu', and device is {device!r}")
 

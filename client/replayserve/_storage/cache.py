@@ -84,7 +84,7 @@ def entries() -> list[Entry]:
     found = []
     for kind in ("mirror", "import"):
         for folder in (cache_folder() / f"{kind}s").glob("*"):
-            with suppress(FileNotFoundError):  # another process has just removed it
+            with suppress(OSError):  # another process may just have removed it
                 if _KEY.fullmatch(folder.name):
                     nbytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
                     found.append(Entry(kind, folder, nbytes, folder.stat().st_mtime))

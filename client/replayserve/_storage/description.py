@@ -51,6 +51,14 @@ class Storage:
             sizes = [content["total_rows"], *(size for column in columns.values() for size in column.shape)]
             if not all(type(size) is int and size > 0 for size in sizes):
                 raise ValueError("a size is not a positive integer")
+            texts = (
+                content["fingerprint"],
+                content["generation"],
+                content["folder"],
+                content["folder_in_store"] or "",
+            )
+            if not all(isinstance(text, str) for text in texts):
+                raise ValueError("a name is not text")
             if not all(column.dtype.kind in "biuf" for column in columns.values()):
                 raise ValueError("a column is not numeric")
         except (ValueError, LookupError, TypeError, AttributeError, SyntaxError) as error:

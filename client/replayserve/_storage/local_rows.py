@@ -1,5 +1,6 @@
 """Which of a dataset's columns this process has at hand, and where it gets the others from."""
 
+import os
 import weakref
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -76,6 +77,12 @@ class LocalRows:
 
             self._resident.setdefault(device, ResidentColumns(device))
         return self._resident[device].holding(columns, self.storage(), self.mapped)
+
+    def forget_removed(self) -> None:
+        """Let go of mirrors that have been dropped or cleared, so that their disk space is freed."""
+        for columns, mapped in self._mapped.copy().items():
+            if mapped.mirror and not os.path.exists(mapped.mirror):
+                self._mapped.pop(columns, None)
 
     def distrust(self, lost: MappedColumns) -> bool:
         """Have the columns looked for anew, and return False if another thread has seen to that.

@@ -1,6 +1,5 @@
 """Columns that are mapped into the trainer, from the store or from a mirror."""
 
-import time
 from functools import cached_property
 from pathlib import Path
 
@@ -10,14 +9,12 @@ from . import bus_errors, cache
 from .description import Storage
 from .mapping import FileMap
 
-_MARK_SECONDS = 60
-
 
 class RowsLost(Exception):
-    """A mapped file was cut off or could not be read, so what was just read from it is wrong."""
+    """A mapped file was damaged or could not be read, so what was just read from it is wrong."""
 
     def __init__(self, columns: "MappedColumns", path: str):
-        super().__init__(f"{path} was cut off or became unreadable while it was in use")
+        super().__init__(f"{path} was damaged or became unreadable while it was in use")
         self.columns = columns
 
 
@@ -25,7 +22,7 @@ class MappedColumns:
     def __init__(self, storage: Storage, files: dict[str, FileMap], mirror: Path | None):
         """`mirror` is the mirror's folder, or None if the files are the store's."""
         self.arrays = {name: file.rows(storage.columns[name]) for name, file in files.items()}
-        self.mirror, self._files, self._marked = mirror, files, time.monotonic()
+        self.mirror, self._files = mirror, files
         for file in files.values():
             bus_errors.watch(file)
 
@@ -36,12 +33,11 @@ class MappedColumns:
     def begin_reading(self) -> None:
         """Call this before reading `arrays`, and `check` after each read."""
         bus_errors.arm()
-        if self.mirror and time.monotonic() > self._marked + _MARK_SECONDS:
-            self._marked = time.monotonic()
+        if self.mirror:
             cache.mark_used(self.mirror)
 
     def check(self) -> None:
         """Raise `RowsLost` where the process would otherwise have crashed, or gone on with wrong rows."""
         for file in self._files.values():
-            if not file.is_intact():
+            if not file.is_intact(only_grows=self.mirror is not None):
                 raise RowsLost(self, file.path)

@@ -45,7 +45,7 @@ class FileMap:
         if hasattr(mmap, "MADV_HUGEPAGE"):  # with huge pages, random rows cost far fewer TLB misses
             _libc.madvise(address, nbytes, mmap.MADV_HUGEPAGE)
         self.path, self.address, self.nbytes = os.fspath(path), address, nbytes
-        self._inode, self._is_blank = status.st_ino, False
+        self._status, self._is_blank = status, False
         data = address, True  # the flag makes the array read-only
         self.__array_interface__ = {"version": 3, "data": data, "shape": (nbytes,), "typestr": "|u1"}
 
@@ -58,14 +58,21 @@ class FileMap:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
         return _libc.mmap(self.address, self.nbytes, mmap.PROT_READ, flags, -1, 0) != _MAP_FAILED
 
-    def is_intact(self) -> bool:
+    def is_intact(self, *, only_grows: bool = False) -> bool:
         """Whether all that has been read so far came from the file.
 
         The size matters because the last page of a file that was cut off reads as zeros, with no fault. A
-        file that was renamed, replaced or deleted is still whole in its map.
+        file that was renamed, replaced or deleted is still whole in its map. With `only_grows`, a write that
+        has not made the file longer counts as damage too.
         """
         try:
-            status = os.stat(self.path)
+            status, earlier = os.stat(self.path), self._status
         except OSError:
             return not self._is_blank
-        return not self._is_blank and (status.st_size >= self.nbytes or status.st_ino != self._inode)
+        if status.st_ino != earlier.st_ino:
+            return not self._is_blank
+        if status.st_size > earlier.st_size:
+            self._status = status
+        elif only_grows and status.st_ctime_ns != earlier.st_ctime_ns:
+            return False
+        return not self._is_blank and status.st_size >= self.nbytes

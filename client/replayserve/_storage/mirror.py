@@ -94,13 +94,14 @@ class Mirror:
                     for nbytes in self._fetch(name, ranges):
                         bar.update(nbytes)
                     self._seal(record, [name])
+            with suppress(DiskFull):  # again, now with its checksums and what others have added meanwhile
+                cache.make_room(self.folder, 0, storage.name)
             return self._map(columns)
 
     def _path(self, column: str) -> Path:
         return self.folder / f"{self._storage.column_numbers[column]}.bin"
 
     def _map(self, columns: Collection[str]) -> dict[str, FileMap]:
-        cache.mark_used(self.folder)
         return {name: FileMap(self._path(name), self._storage.nbytes(name)) for name in columns}
 
     def _load(self) -> _Record | None:
