@@ -27,7 +27,14 @@ _REQUEST_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NAMED_ROUTE = re.compile(r"(/v1/\w+/)([^/]+)(/\w+)")
 _METHODS = ("GET", "POST", "PUT", "DELETE", "HEAD")
 _MOST_QUERY_OPTIONS = 100  # FastAPI's parsing time is quadratic in their number
-_POLLED = ("/healthz", "/readyz", "/metrics", "/v1/datasets", "/v1/buffers")
+_FREQUENT = (
+    "/healthz",
+    "/readyz",
+    "/metrics",
+    "/v1/datasets",
+    "/v1/buffers",
+    "/v1/datasets/{name}/storage/bytes",
+)
 
 
 class Middleware:
@@ -109,7 +116,7 @@ class Middleware:
         if "batches" in scope:  # counted here, once the client has them
             self._context.metrics.count_batches(*scope["batches"])
         # Trainers, probes and the dashboard ask many times a second, and the SDK waits in short requests.
-        routine = status < 400 and ("direct_route" in scope or scope["path"] in _POLLED)
+        routine = status < 400 and ("direct_route" in scope or route in _FREQUENT)
         routine |= "wait_ran_out" in scope
         level = logging.DEBUG if routine else logging.INFO
         if logger.isEnabledFor(level):
