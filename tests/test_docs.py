@@ -1,4 +1,4 @@
-"""Each page's Python blocks, run from top to bottom as one program against a fresh demo server."""
+"""Each page's Python blocks, run from top to bottom as one program, with a demo server and a D4RL file."""
 
 import re
 import subprocess
@@ -52,6 +52,8 @@ def test_blocks_are_found_on_their_own_lines():
 def test_the_page_runs(page, serve, tmp_path):
     server, folder = serve("--demo"), tmp_path / "work"
     folder.mkdir()
+    with server.client() as client:
+        client.dataset("pendulum").dump(folder / "hopper-medium-v2.hdf5", format="d4rl")
     script = tmp_path / f"{page.name}.py"
     script.write_text(program_of(page.read_text()).replace("http://127.0.0.1:8000", server.url))
     run = subprocess.run(
