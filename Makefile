@@ -19,6 +19,7 @@ QUICK_TESTS := \
 	$(addprefix tests/buffers/test_,cases.py priorities.py) \
 	$(addprefix tests/formats/test_,csv.py readers.py refusals.py) \
 	$(addprefix tests/sdk/test_,episode_fetching.py objects.py surface.py updates.py) \
+	tests/gathering/test_plans.py \
 	tests/service/test_access.py tests/store/test_released.py tests/test_columns.py
 
 test-quick: .venv/.dev-installed

@@ -30,6 +30,8 @@ _SLOWEST_FILES = (
     "test_admission.py",
     "test_model.py",
     "test_memory.py",
+    "test_docs.py",
+    "test_same_bytes.py",
 )
 
 

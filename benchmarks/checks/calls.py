@@ -23,16 +23,19 @@ def measure(folder: Path) -> Iterator[Figure]:
             {
                 "empty": lambda: calls_per_second(empty),
                 "sample": lambda: calls_per_second(lambda: dataset.sample(256)),
-                "server": lambda: calls_per_second(lambda: dataset.sample(256, gather="server")),
+                "trainer": lambda: calls_per_second(lambda: dataset.sample(256, gather="trainer")),
                 "add": lambda: calls_per_second(lambda: buffer.add(**next(adds))),
             },
             rounds=15,
         )
     micros = {name: f"{1e6 / rate:.0f} µs" for name, rate in rates.items()}
-    for key, place in (("sample", "trainer"), ("server", "server")):
-        measure = f"One `sample(256)` on V, gathered in the {place}, in empty round trips"
+    for key, call, most in (
+        ("sample", "sample(256)", 1.5),
+        ("trainer", 'sample(256, gather="trainer")', None),
+    ):
+        detail = f"{micros[key]} against {micros['empty']}"
         yield Figure(
-            measure, rates["empty"] / rates[key], f"{micros[key]} against {micros['empty']}", at_most=1.5
+            f"One `{call}` on V, in empty round trips", rates["empty"] / rates[key], detail, at_most=most
         )
     detail = f"{micros['add']} against {micros['empty']}"
     yield Figure(

@@ -149,7 +149,7 @@ import faulthandler, mmap, os, resource, signal, sys, time
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 sys.modules["numba"] = None
 import replayserve
-dataset = replayserve.Client(sys.argv[1]).dataset("pendulum")
+dataset = replayserve.Client(sys.argv[1], gather="trainer").dataset("pendulum")
 dataset.sample(4)
 faulthandler.enable()
 dataset.sample(4)

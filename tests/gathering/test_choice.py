@@ -8,6 +8,7 @@ import pytest
 
 import replayserve
 from gathering.support import as_bytes, assert_whole, first, output_of, start_python, steps
+from replayserve._sources import plans
 from replayserve._storage import store
 from sdk.gateway import Gateway, answering
 
@@ -20,6 +21,33 @@ def test_on_one_machine_only_plans_cross_the_socket(client, cache):
     nbytes = sum(next(batches).observations.nbytes for _ in range(20))
     assert client.received_bytes < nbytes / 50
     assert not cache.exists()
+
+
+def shares_on_the_wire(client, name, batch_size, **options):
+    """For three like calls, the bytes received as a share of the observations'. Each batch is checked."""
+    dataset, shares = client.dataset(name), []
+    for step in range(3):
+        before = client.received_bytes
+        batch = dataset.sample(batch_size, seed=0, step=step, **options)
+        shares.append((client.received_bytes - before) / batch.observations.nbytes)
+        assert (batch.observations == steps(1000)["observations"][batch.indices]).all()
+    return shares
+
+
+def test_auto_leaves_repeated_small_calls_to_a_server_on_this_machine(server, client, name, monkeypatch):
+    client.create(name, **steps(1000))
+    assert [share > 1 for share in shares_on_the_wire(client, name, 256)] == [False, True, True]
+    assert max(shares_on_the_wire(client, name, 4096)) < 1
+    assert max(shares_on_the_wire(client, name, 256, gather="trainer")) < 1
+    monkeypatch.setenv("REPLAYSERVE_STORE", str(server.store))
+    monkeypatch.setattr(plans, "this_machine", lambda: "another")
+    assert max(shares_on_the_wire(client, name, 255)) < 1
+
+
+def test_a_small_call_over_the_servers_limit_on_replies_keeps_its_plan(serve):
+    with serve("--set", "max_reply_bytes=100kB").client() as client:
+        client.create("data", **steps(1000))
+        assert max(shares_on_the_wire(client, "data", 256)) < 1
 
 
 def test_a_call_overrides_the_client_which_overrides_the_variable(server, monkeypatch):

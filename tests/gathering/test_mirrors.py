@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -240,6 +241,7 @@ def test_the_bound_drops_what_is_longest_unused(distant_client, name, downloaded
     a.sample(1, **ONLY)
     running = b.batches(4, seed=0, prefetch=0, **ONLY)
     next(running)
+    time.sleep(0.02)  # a folder's times advance only with the kernel's tick
     a.sample(1, **ONLY)
     downloaded(c.name)
     assert listed() == [c.name, a.name]

@@ -1,7 +1,9 @@
 """Batches that the server only plans, and that are gathered in this process."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from operator import length_hint
 from typing import Any
 
 from .. import frame
@@ -11,7 +13,7 @@ from .._gather.plans import Plan
 from .._http.compression import ZSTD
 from .._http.pool import Interrupter
 from .._http.requests import route
-from .._storage.description import Storage
+from .._storage.description import Storage, this_machine
 from .._storage.local_rows import LocalRows
 from .._storage.mapped import MappedColumns, RowsLost
 from ..errors import BadFile, Error, FingerprintMismatch, InvalidRequest, NotFound, TooLarge
@@ -21,6 +23,9 @@ from .base import FetchAgain, Fetched, Kind, Opened, Place
 from .replies import Endpoint, ReplySource
 
 _MOST_LOSSES = 3
+# Checking and following a plan costs about 0.2 ms, which only an iterator spreads over many batches. Up to
+# this size, a batch crosses loopback in less.
+_SMALL_CALL_BYTES = 1 << 20
 _NO_SUCH_ROUTE = 403, 404, 405  # from an older server, or from a proxy that lets only known routes through
 
 
@@ -64,11 +69,15 @@ class PlanSource:
     def fetch(
         self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
     ) -> Fetched:
+        is_auto_call = joined and self._asked == "auto"
         # An iterator always looks for the rows, but for a single call that would cost as much as the call.
-        if joined and self._asked == "auto" and self._columns_key in self._rows.not_found:
+        if is_auto_call and self._columns_key in self._rows.not_found:
             self._place = "server"
         if self._place != "server":
             try:
+                if is_auto_call and self._call_key in self._rows.small_calls:
+                    with suppress(TooLarge):  # the server's limit on replies may be smaller still
+                        return self._replies.fetch(position, interrupter, joined=True)
                 if storage := self._storage(interrupter):
                     return self._fetch_plan(storage, position, interrupter, joined)
             except (NotFound, FingerprintMismatch):
@@ -83,6 +92,19 @@ class PlanSource:
                 return fetched
             self._use_server()
         return self._replies.fetch(position, interrupter, joined=joined)
+
+    @cached_property
+    def _call_key(self) -> Hashable:
+        """What single calls have in common if their batches are of one size."""
+        sizing = {**self.options, "seed": None, "step": None}
+        sizing["indices"] = length_hint(sizing.get("indices"))
+        return self.kind, repr(sizing)
+
+    def _note_if_small(self, plan: Plan, storage: Storage) -> None:
+        """A reply beats a plan only if it comes from this machine's RAM."""
+        is_near = storage.machine == this_machine() and self._endpoint.handle.info.get("device") == "cpu"
+        if is_near and plan.nbytes <= _SMALL_CALL_BYTES:
+            self._rows.small_calls.append(self._call_key)
 
     def _use_server(self) -> None:
         self._place = "server"
@@ -118,6 +140,8 @@ class PlanSource:
         plan, meta = decode_plan(received, storage.columns, storage.total_rows), received.meta
         if meta.get("fingerprint") != storage.fingerprint:
             raise Error(f"the server sent a plan for other content than {storage.fingerprint}")
+        if joined and self._asked == "auto":
+            self._note_if_small(plan, storage)
         sent = sum(array.nbytes for name, array in received.arrays.items() if not name.startswith("#scaling"))
         return Fetched(meta, partial(self._open, plan, 1 if joined else meta["n_batches"], sent))
 

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections import deque
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from .._gather.torch_backend import TorchBackend
     from .resident import ResidentColumns
 
-_KEPT_COLUMN_SETS = 16
+_KEPT_COLUMN_SETS = _KEPT_CALLS = 16
 
 _shared: "weakref.WeakValueDictionary[Hashable, LocalRows]" = weakref.WeakValueDictionary()
 
@@ -31,6 +32,7 @@ class LocalRows:
 
     Attributes:
         not_found: Keys of requests whose columns `gather="auto"` has looked for in vain.
+        small_calls: Keys of single calls that "auto" leaves to the server, as a plan would be slower.
     """
 
     def __init__(self, transport: Transport, name: str, fingerprint: str):
@@ -40,6 +42,7 @@ class LocalRows:
         self._resident: dict[Any, ResidentColumns] = {}
         self._has_looked = self._has_store_failed = False
         self.not_found: set[Hashable] = set()
+        self.small_calls: deque[Hashable] = deque(maxlen=_KEPT_CALLS)
         transport.close_with(self)
 
     def storage(self, interrupter: Interrupter | None = None) -> Storage:
