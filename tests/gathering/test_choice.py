@@ -8,8 +8,7 @@ import pytest
 
 import replayserve
 from gathering.support import as_bytes, assert_whole, first, output_of, start_python, steps
-from replayserve._sources import plans
-from replayserve._storage import store
+from replayserve._storage import description
 from sdk.gateway import Gateway, answering
 
 NO_ROUTE = b'{"code": "not_found", "detail": "Not Found; the routes are listed at /docs"}'
@@ -40,7 +39,7 @@ def test_auto_leaves_repeated_small_calls_to_a_server_on_this_machine(server, cl
     assert max(shares_on_the_wire(client, name, 4096)) < 1
     assert max(shares_on_the_wire(client, name, 256, gather="trainer")) < 1
     monkeypatch.setenv("REPLAYSERVE_STORE", str(server.store))
-    monkeypatch.setattr(plans, "this_machine", lambda: "another")
+    monkeypatch.setattr(description, "this_machine", lambda: "another")
     assert max(shares_on_the_wire(client, name, 255)) < 1
 
 
@@ -96,7 +95,7 @@ def test_buffers_are_gathered_by_the_server(server, name):
 
 
 def test_another_machine_uses_the_servers_path_only_when_told_to(client, cache, monkeypatch):
-    monkeypatch.setattr(store, "this_machine", lambda: "another")
+    monkeypatch.setattr(description, "this_machine", lambda: "another")
     assert client.dataset("pendulum").batches(4).gather == "server"
     assert_whole(client.dataset("pendulum"), gather="trainer")
     assert not cache.exists()

@@ -13,7 +13,7 @@ from .._gather.plans import Plan
 from .._http.compression import ZSTD
 from .._http.pool import Interrupter
 from .._http.requests import route
-from .._storage.description import Storage, this_machine
+from .._storage.description import Storage
 from .._storage.local_rows import LocalRows
 from .._storage.mapped import MappedColumns, RowsLost
 from ..errors import BadFile, Error, FingerprintMismatch, InvalidRequest, NotFound, TooLarge
@@ -102,7 +102,7 @@ class PlanSource:
 
     def _note_if_small(self, plan: Plan, storage: Storage) -> None:
         """A reply beats a plan only if it comes from this machine's RAM."""
-        is_near = storage.machine == this_machine() and self._endpoint.handle.info.get("device") == "cpu"
+        is_near = storage.is_on_this_machine and self._endpoint.handle.info.get("device") == "cpu"
         if is_near and plan.nbytes <= _SMALL_CALL_BYTES:
             self._rows.small_calls.append(self._call_key)
 

@@ -71,5 +71,9 @@ class Storage:
         """Each column's place in order of name, which is the same on every server that has this content."""
         return {name: number for number, name in enumerate(sorted(self.columns))}
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        return self.machine == this_machine()
+
     def nbytes(self, column: str) -> int:
         return self.total_rows * self.columns[column].row_bytes

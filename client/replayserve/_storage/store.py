@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .._arrays.columns import parse_columns
-from .description import Storage, this_machine
+from .description import Storage
 from .mapping import FileMap
 
 logger = logging.getLogger("replayserve")
@@ -24,7 +24,7 @@ def store_folders(storage: Storage, *, on_any_machine: bool) -> list[Path]:
     folders = []
     if (mounted := os.environ.get("REPLAYSERVE_STORE")) and storage.folder_in_store:
         folders.append(Path(os.path.expanduser(mounted), storage.folder_in_store).absolute())
-    if on_any_machine or storage.machine == this_machine():
+    if on_any_machine or storage.is_on_this_machine:
         folders.append(Path(storage.folder))
     return [folder for folder in folders if os.path.isfile(folder / "manifest.json")]
 
