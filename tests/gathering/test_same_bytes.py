@@ -27,6 +27,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 def places(server, distant_server, name, device):
     """Yields a handle and the options for each way of gathering outside the server."""
     for each, backend, options in [
+        (server, NumbaBackend, {"gather": "auto"}),
         (server, NumbaBackend, {"gather": "trainer"}),
         (server, NumpyBackend, {"gather": "trainer", "device": device}),
         (distant_server, NumpyBackend, {"gather": "trainer"}),
