@@ -216,6 +216,11 @@ class ReaderOptions(TypedDict, total=False):
         observation_size: PantheonRL only. The number of columns in one observation.
         agent: PantheonRL only. The player whose moves become steps.
         image_size: Resize image observations to this height and width.
+        image_storage: How frames are stored: decoded, in the file's own encoding, compressed exactly, or as
+            JPEG of quality 95, which is the only lossy choice.
+        last_row: RLDS only. Whether an episode's last row is its final observation or a step.
+        columns: Robot formats only. A name, a glob or a list of them for a role, such as "observations".
+        merge: Read a folder of like files as one dataset, where they would otherwise be served apart.
     """
 
     format: str | None
@@ -228,6 +233,10 @@ class ReaderOptions(TypedDict, total=False):
     observation_size: int | None
     agent: Literal["ego", "partner"] | None
     image_size: int | None
+    image_storage: Literal["raw", "source", "zstd", "jpeg"] | None
+    last_row: Literal["final", "step"] | None
+    columns: Mapping[str, str | Sequence[str]] | None
+    merge: bool | None
 
 
 class UploadOptions(ReaderOptions, total=False):

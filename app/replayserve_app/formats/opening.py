@@ -25,7 +25,7 @@ from .discovery import find_datasets, is_dataset
 from .options import ReaderOptions
 from .registry import FORMATS, recognise
 
-_COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size")
+_COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size", "image_storage")
 _EXTRAS = "extras/"
 _CONTAINERS = {
     "folder": "a folder",

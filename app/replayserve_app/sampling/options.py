@@ -63,6 +63,9 @@ class DatasetDraw(Draw):
         None, max_length=64, description="Use the dataset as it was when it had this."
     )
     plan: bool = Field(False, description="Send the numbers of the rows, for the client to gather.")
+    codecs: tuple[str, ...] = Field(
+        (), max_length=16, description="Rows that are stored in these codecs may be sent undecoded."
+    )
 
 
 class BatchContent(Strict):

@@ -55,3 +55,8 @@ class BaseOptions(BaseModel):
         le=4096,
         description="Resize image observations to this height and width. MINERVA's default is 84.",
     )
+    image_storage: Literal["raw", "source", "zstd", "jpeg"] | None = Field(
+        default=None,
+        description="How frames are stored: decoded (`raw`), in the file's own encoding (`source`), "
+        "compressed exactly (`zstd`), or as `jpeg` of quality 95, which is lossy.",
+    )
