@@ -2,6 +2,9 @@
 
 An episode of T steps has T + 1 rows in every column. Row t < T is step t. Row T, the *final row*,
 holds the final observation and whatever else the file keeps past the last step, or zeros.
+
+On their way into the store, the rows of a text column are an object array of `str`, and those of an encoded
+column an object array of bytes. In both, a falsy row is blank: it stands for empty text, or for zeros.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from replayserve._arrays.columns import TEXT as TEXT
 from replayserve._arrays.columns import Column as Column
 from replayserve._arrays.columns import is_observation as is_observation
 from replayserve._arrays.columns import parse_columns
@@ -43,7 +47,7 @@ def rows_per_piece(columns: Iterable[Column]) -> int:
 class Header:
     """What holds for a dataset as a whole.
 
-    Columns are C-ordered, little-endian and numeric or bool. `actions` has at least one dimension,
+    Columns are text, or C-ordered, little-endian and numeric or bool. `actions` has at least one dimension,
     and is an integer column if discrete; `rewards` is a float32 or float64 scalar; `terminals` a bool.
     """
 
@@ -58,12 +62,22 @@ class Header:
     attributes: dict[str, Any] = field(default_factory=dict)
     # Splits that the file names, as episode numbers.
     splits: dict[str, list[int]] = field(default_factory=dict)
+    # If dict or tuple actions were joined, this has each member's start and stop within `actions`.
+    action_parts: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest format of the store, and of a buffer's journal, that can hold such steps."""
+        return 1 if not self.action_parts and all(column.is_array for column in self.columns.values()) else 2
 
     def describe_columns(self) -> dict[str, Any]:
         return {name: column.describe() for name, column in self.columns.items()}
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"columns": self.describe_columns()}
+        content = vars(self) | {"columns": self.describe_columns()}
+        if not self.action_parts:  # format 1 has no such key
+            del content["action_parts"]
+        return content
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Header":
@@ -106,6 +120,7 @@ class Recording:
     expected_steps: int  # an estimate, for progress bars
     alignment: str = "action"  # says in words where the source keeps the reward of an action
     warnings: Warnings = field(default_factory=Warnings)
+    image_storage: str | None = None  # says in words how frames are stored, and what else could be chosen
 
 
 class StoredEpisodes(Protocol):
@@ -119,7 +134,13 @@ class StoredEpisodes(Protocol):
         """One EPISODE record for each episode."""
 
     def read(self, column: str, episodes: Array, steps: Array) -> Array:
-        """Row `steps[i]` of episode `episodes[i]`, for each i. Step T is the final row."""
+        """Row `steps[i]` of episode `episodes[i]`, for each i. Step T is the final row.
+
+        Encoded rows are decoded, and text is an object array of `str`.
+        """
+
+    def read_stored(self, column: str, episodes: Array, steps: Array) -> Array:
+        """Like `read`, but encoded rows stay so, as a piece needs them."""
 
 
 def step_ranges(lengths: Array, size: int) -> Iterator[tuple[Array, Array]]:
@@ -144,9 +165,9 @@ def pieces_of(source: StoredEpisodes) -> Iterator[Piece]:
         ends["stop"] = last + 1
         ends[END_FIELDS] = records[ended][END_FIELDS]
         yield Piece(
-            {name: source.read(name, episodes, steps) for name in columns},
+            {name: source.read_stored(name, episodes, steps) for name in columns},
             ends,
-            {name: source.read(name, ended, lengths[ended]) for name in columns},
+            {name: source.read_stored(name, ended, lengths[ended]) for name in columns},
         )
 
 

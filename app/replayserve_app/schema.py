@@ -5,18 +5,24 @@ functions return one, or None if all is well. Callers decide whether it is a war
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import accumulate
+from math import prod
 from typing import Any, Protocol
 
 import numpy as np
 
 from replayserve import frame
+from replayserve._arrays.columns import CODECS
 from replayserve._arrays.nesting import members_by_branch
+from replayserve._arrays.texts import texts_of
 from replayserve.errors import InvalidRequest, TooLarge
 
 from .model import Array, Column, Header, is_observation
 
 MAIN_NAMES = ("observations", "actions", "rewards", "terminals")
 MAX_ROW_BYTES = 256 << 20
+MAX_TEXT_LENGTH = 1 << 16
+REWARD_PARTS = "reward_parts"
 
 _MAX_NAME_LENGTH = 256
 _JUMP_TOLERANCE = 1e-6
@@ -52,6 +58,52 @@ def column_flaw(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], steps: 
     if column.row_bytes > MAX_ROW_BYTES:
         return f"has {column.row_bytes:,} bytes in each row, which is too many"
     return None
+
+
+def text_flaw(name: str, shape: tuple[int, ...], steps: int, strings: Iterable[str]) -> str | None:
+    """Like `column_flaw`, for text."""
+    if flaw := column_flaw(name, np.dtype(bool), shape, steps):
+        return flaw
+    if prod(shape[1:]) != 1:
+        return "has more than one string in a row"
+    if max(map(len, strings), default=0) > MAX_TEXT_LENGTH:
+        return f"has a string of over {MAX_TEXT_LENGTH:,} characters"
+    return None
+
+
+def given_flaw(name: str, rows: Array, steps: int) -> str | None:
+    """The flaw of an array that a client sent. Extras and the members of observations may be text."""
+    if rows.dtype.hasobject and name.startswith(("extras/", "observations/", "next_observations/")):
+        return text_flaw(name, rows.shape, steps, rows.flat)
+    return (
+        "is text, and must be numeric"
+        if rows.dtype.hasobject
+        else column_flaw(name, rows.dtype, rows.shape, steps)
+    )
+
+
+def text_name(name: str, taken: Collection[str]) -> str:
+    """The column for text that came as `name`. It is never among the observations."""
+    own = name.removeprefix("observations/")
+    return f"extras/{own}" if is_main(own) or (own != name and own in taken) else own
+
+
+def action_parts(members: Mapping[str, Column]) -> dict[str, list[int]]:
+    """Where each of `actions/<name>` lies, once they are flattened and joined in this order."""
+    stops = accumulate(column.width for column in members.values())
+    return {
+        name.removeprefix("actions/"): [stop - column.width, stop]
+        for (name, column), stop in zip(members.items(), stops, strict=True)
+    }
+
+
+def check_action_parts(given: Mapping[str, list[int]], kept: Mapping[str, list[int]], holder: str) -> None:
+    """Refuse actions whose members lie otherwise than in `holder`. A plain vector fits any members."""
+    if given and kept and given != kept:
+        raise InvalidRequest(
+            f"the new actions have the parts {dict(given)!r:.500}, "
+            f"and those of {holder} are {dict(kept)!r:.500}"
+        )
 
 
 def is_main(name: str) -> bool:
@@ -112,7 +164,8 @@ def check_fit(given: Mapping[str, Column], kept: Mapping[str, Column], holder: s
         # Integers may be cast if their values survive, and rewards are served as float32 anyway.
         castable = name == "rewards" or (column.dtype.kind in "iub" and not kept[name].is_image)
         same_shape = stored_shape(name, column.shape) == stored_shape(name, kept[name].shape)
-        if not same_shape or not (castable or column.dtype == kept[name].dtype):
+        same_kind = column.is_text == kept[name].is_text
+        if not same_shape or not same_kind or not (castable or column.dtype == kept[name].dtype):
             raise InvalidRequest(
                 f"{name} is {column} in the new steps and {kept[name]} in {holder}; "
                 "convert it to that dtype and shape"
@@ -156,12 +209,14 @@ def check_stored_header(header: Header) -> None:
     columns = header.columns
     for name, column in columns.items():
         is_plain = column.dtype.kind in "biuf" and column.dtype.itemsize <= 8 and column.dtype.isnative
-        if not is_plain or not all(type(size) is int and size > 0 for size in column.shape):
+        is_known = column.codec is None or (column.codec in CODECS and column.is_picture)
+        if not is_plain or not is_known or not all(type(size) is int and size > 0 for size in column.shape):
             raise ValueError(f"the column {name!r:.100} is described as {column}")
     if (
         columns.get("rewards") not in _REWARDS
         or columns.get("terminals") != _FLAG
-        or not ("actions" in columns and columns["actions"].shape)
+        or not ("actions" in columns and columns["actions"].shape and columns["actions"].is_array)
+        or any(column.is_text and is_observation(name) for name, column in columns.items())
         or not any(map(is_observation, columns))
     ):
         raise ValueError("a main column is missing, or has the wrong dtype or shape")
@@ -190,9 +245,15 @@ def check_names(names: Collection[str], limits: ColumnLimits) -> None:
 def decode_frame(
     body: Any, limits: ColumnLimits, most_header_bytes: int = frame.MAX_HEADER_BYTES
 ) -> tuple[frame.Frame, list[str]]:
-    """Decode and check a client's frame. Also return the branches of its columns that form tuples."""
+    """Decode and check a client's frame. Also return the branches of its columns that form tuples.
+
+    Arrays that stand for text become object arrays of `str`.
+    """
     decoded = frame.decode(body, most_header_bytes)
     check_names(decoded.arrays, limits)
+    if "texts" in decoded.meta:
+        decoded.arrays |= texts_of(decoded.meta, decoded.arrays)
+        del decoded.meta["texts"]
     tuples = decoded.meta.get("tuples", [])
     if not isinstance(tuples, list) or not all(isinstance(branch, str) for branch in tuples):
         raise InvalidRequest(f"meta.tuples is {tuples!r:.100}; it must be a list of names")

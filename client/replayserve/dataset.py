@@ -15,6 +15,7 @@ from . import _recipes, frame
 from ._arrays.columns import image_shapes, parse_columns
 from ._arrays.nesting import in_branch, nest
 from ._arrays.steps import steps_frame
+from ._arrays.texts import texts_of
 from ._http.downloads import download
 from ._http.replies import Reply
 from ._http.requests import route, to_json
@@ -262,7 +263,7 @@ class Dataset(Sampler):
                 size = max(1, size // 4)
                 continue
             total = min(page.meta[key], last)
-            for name, rows in page.arrays.items():
+            for name, rows in (page.arrays | texts_of(page.meta, page.arrays)).items():
                 if name.partition("/")[0] in ("final_observation", "last_action"):
                     arrays[name] = rows.copy()
                     continue
@@ -270,6 +271,7 @@ class Dataset(Sampler):
                     arrays[name] = np.empty((total, *rows.shape[1:]), rows.dtype)
                 arrays[name][start:stop] = rows
             if (start := stop) >= total:
+                arrays |= {name: arrays[name].astype(str) for name in page.meta.pop("texts", ())}
                 return page.meta, nest(arrays, page.meta.get("tuples", ()))
 
     def batch_source(self, kind: Kind, options: Mapping[str, Any], device: Any = None) -> BatchSource:
@@ -285,7 +287,13 @@ class Dataset(Sampler):
         if handle is not self:
             return handle.batch_source(kind, options, device)
         endpoint = Endpoint(
-            self, self._transport, self._post, lambda: self._images, pin, "shards" in self.info
+            self,
+            self._transport,
+            self._post,
+            lambda: self._images,
+            pin,
+            "shards" in self.info,
+            codecs=self._codecs,
         )
         return dataset_source(endpoint, self._local_rows, kind, options, device)
 
@@ -311,6 +319,7 @@ class Dataset(Sampler):
     def _move(self, info: Mapping[str, Any], recipe: Mapping[str, Any]) -> None:
         self.info, self.recipe = Info(info), dict(recipe)
         self._images = image_shapes(self.info.columns)
+        self._codecs = {name: each["codec"] for name, each in self.info.columns.items() if "codec" in each}
         self._columns: dict[str, Any] = {}
         self._frozen_copy: Dataset | None = None
         self._is_frozen = False

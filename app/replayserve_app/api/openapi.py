@@ -53,8 +53,9 @@ class ProblemDocument(BaseModel):
 
 
 class ColumnInfo(BaseModel):
-    dtype: str = Field(examples=["float32"])
+    dtype: str = Field(description="A NumPy dtype, or `str` for text.", examples=["float32"])
     shape: list[int] = Field(examples=[[3]])
+    codec: str = Field("", description="Only if the rows are stored encoded: jpeg, png, zstd or video.")
 
 
 class DataWarning(BaseModel):
@@ -75,7 +76,9 @@ class DatasetInfo(BaseModel):
     total_transitions: int
     discrete_action: bool
     action_size: int
+    action_parts: dict[str, list[int]] = Field(description="The start and stop of each joined action.")
     columns: dict[str, ColumnInfo]
+    image_storage: str | None = Field(description="How the import stored frames, and its other choices.")
     tuples: list[str] = Field(description="The branches whose members form a tuple.")
     splits: dict[str, int] = Field(description="The splits that the file names, with their episode counts.")
     device: str = Field(examples=["cpu"])
@@ -94,6 +97,7 @@ class StorageInfo(BaseModel):
     generation: str = Field(description="The folder, within `folder`, that has the columns' files.")
     total_rows: int = Field(description="The rows of each column: one per step, and one more per episode.")
     columns: dict[str, ColumnInfo] = Field(description="As they are stored, whatever a view makes of them.")
+    heap_bytes: dict[str, int] = Field(description="The size of each encoded column's heap.")
     machine: str = Field(description="The same for all processes on the server's machine.")
     folder: str = Field(description="The dataset's folder on that machine.")
     folder_in_store: str | None = Field(description="The same, relative to the data folder if it is in that.")

@@ -23,6 +23,9 @@ _QUICK_BYTES, _QUICK_ROWS = 512 << 10, 8192
 _HAS_NO_SPARE_CORE = CORES <= 2
 _IDLE_BYTES, _SCALE_WHEN_IDLE = 32 << 20, 10
 
+_SAMPLES, _SAMPLE_BYTES = 15, 8 << 10
+_LARGEST_SHARE = 0.85  # of its size, that a reply may keep for compression to be worth its time
+
 _WRITE_BUFFER_BYTES = 64 << 10  # what a transport holds before it makes a sender wait
 _ACCEPTS_ZSTD = re.compile(rb"\bzstd\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 _FRAME_TYPE = b"content-type", frame.MEDIA_TYPE.encode()
@@ -37,7 +40,7 @@ class FrameReply(Response):
         self.body = memoryview(content)
         self.nbytes = len(self.body)
         self.raw_headers = [_FRAME_TYPE]
-        if compress:
+        if compress and _shrinks(self.body):
             self.body = zstandard.compress(self.body, 1)
             self.raw_headers += [(b"content-encoding", b"zstd"), (b"vary", b"accept-encoding")]
         self.raw_headers.append((b"content-length", b"%d" % len(self.body)))
@@ -50,6 +53,15 @@ class FrameReply(Response):
             await send({"type": "http.response.body"})
         if self.background:
             await self.background()
+
+
+def _shrinks(body: memoryview) -> bool:
+    """Whether compressing would pay, judged by evenly spaced samples. Noisy frames barely shrink."""
+    starts = range(0, len(body), max(_SAMPLE_BYTES, len(body) // _SAMPLES))
+    if len(starts) < _SAMPLES:  # it is so small that the trial would cost as much as the work
+        return True
+    samples = b"".join(body[start : start + _SAMPLE_BYTES] for start in starts)
+    return len(zstandard.compress(samples, 1)) <= len(samples) * _LARGEST_SHARE
 
 
 def is_quick(request: Request, nbytes: int, rows: float) -> bool:
@@ -73,6 +85,10 @@ async def frame_reply(
     elif quick:
         return FrameReply(render())
     reply = await context.service.gather(lambda: FrameReply(render(), compress=compress))
+    # Encoded rows and compression make a reply smaller than was admitted, and others can use the difference.
+    budget, spare = context.admission.running, nbytes * (1 + compress) - len(reply.body)
+    if 0 < spare <= budget.held(request.scope):
+        budget.resize(request.scope, budget.held(request.scope) - spare)
     await context.pacer.wait()  # threads may finish many replies in one turn
     return reply
 

@@ -1,5 +1,6 @@
 """Copies of files named on the command line, made once and again only when the file changes."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..store.generation import Generation
 from ..store.hashes import digest
 from ..store.manifest import Manifest
 from ..store.scratch import Scratch
+from ..text import printable
 
 # Raise this when a reader's results change, so that files are read again.
 _READERS_VERSION = 1
@@ -26,6 +28,8 @@ _READERS_VERSION = 1
 def store_with_progress(
     folder: Path, recording: Recording, label: str, source: dict[str, Any] | None = None
 ) -> None:
+    if recording.image_storage:
+        tqdm.write(printable(f"{label}: {recording.image_storage}"), sys.stderr)
     with tqdm(
         desc=f"Importing {label}", total=recording.expected_steps, unit=" steps", unit_scale=True, delay=0.2
     ) as bar:

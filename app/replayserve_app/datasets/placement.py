@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from replayserve._gather.base import Backend, DeviceFull, LocalBackend
+from replayserve._gather.decoding import with_decoding
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve.errors import InvalidRequest, TooLarge
 
@@ -50,7 +51,7 @@ class LocalPlacement:
 
     def place(self, name: str, generation: Generation) -> Backend:
         backend = self._backends.get(generation.key) or self._new_backend(name, generation)
-        columns = generation.columns.copy()  # so that a further append cannot change some of them meanwhile
+        columns = generation.columns.arrays.copy()  # so that a further append cannot change some meanwhile
         try:
             backend.extend(columns)
         except DeviceFull as error:
@@ -61,7 +62,7 @@ class LocalPlacement:
             logger.warning("%s does not fit on %s, so it is served from the CPU", name, backend.device)
             backend = NumbaBackend(columns)
         self._backends[generation.key] = backend
-        return backend
+        return with_decoding(backend, generation.columns.encoded)
 
     def _new_backend(self, name: str, generation: Generation) -> LocalBackend:
         device = self._torch_device
@@ -69,10 +70,10 @@ class LocalPlacement:
             device, reason = _choose_device(generation.latest.nbytes(generation.header))
             logger.info("%s is served from %s: %s", name, device or "cpu", reason)
         if device is None:
-            return NumbaBackend(generation.columns)
+            return NumbaBackend(generation.columns.arrays)
         from replayserve._gather.torch_backend import TorchBackend
 
-        return TorchBackend(generation.header.columns, device)
+        return TorchBackend({}, device)
 
     def allocate(
         self, columns: Mapping[str, Column], rows: int, most_rows: int, replaced: LocalBackend | None = None

@@ -6,10 +6,12 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from replayserve._gather.decoding import with_decoding
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve.errors import BadFile
 
 from .. import formats
+from ..encoding import LOSSY_WARNING
 from ..model import PIECE_BYTES, Recording, Warnings, pieces_of
 from ..runtime.settings import Settings
 from ..sampling.table import EpisodeTable
@@ -68,14 +70,26 @@ class Destination:
 
 
 def append(catalog: Catalog, name: str, upload: Upload, settings: Settings) -> Commit:
-    if upload.options.discrete_action is None:
-        # A few episodes are not enough to infer the kind of action from, so use the dataset's.
-        discrete = catalog.get(name).header.discrete_action
-        upload.options = upload.options.model_copy(update={"discrete_action": discrete})
+    # A few episodes are not enough to infer the kind of action from, so use the dataset's.
+    generation = catalog.get(name)
+    inherited = {
+        "discrete_action": generation.header.discrete_action,
+        "image_storage": _storage_of(generation),
+    }
+    upload.options = upload.options.model_copy(
+        update=inherited | upload.options.model_dump(exclude_none=True)
+    )
     recording = _read_frame(upload, settings)
     if not recording:
         recording = recording_of(whole_view(Generation.open(_parse(upload, settings))))
     return catalog.append(name, recording, key=upload.key)
+
+
+def _storage_of(generation: Generation) -> str | None:
+    """The `image_storage` that suits new episodes of a dataset."""
+    if any(warning["code"] == LOSSY_WARNING for warning in generation.first.warnings):
+        return "jpeg"
+    return "source" if generation.columns.encoded else None
 
 
 def export(view: View, name: str, format: str, scratch: Path, *, lossy: bool) -> tuple[Path, bool]:
@@ -102,7 +116,8 @@ def _add_to_bundle(bundle: zipfile.ZipFile, path: Path, name: Path) -> None:
 
 def whole_view(generation: Generation) -> View:
     """A view of a whole dataset that is not being served, such as one in a scratch folder."""
-    return plain_view(generation, generation.latest, NumbaBackend(generation.columns))
+    backend = with_decoding(NumbaBackend(generation.columns.arrays), generation.columns.encoded)
+    return plain_view(generation, generation.latest, backend)
 
 
 def source_of(view: View) -> EpisodeTable:
@@ -121,6 +136,10 @@ def recording_of(view: View) -> Recording:
     recording = Recording(table.header, pieces_of(table), view.commit.steps, view.generation.alignment)
     if len(table.spans) == view.commit.episodes:  # warnings have row numbers, which hold only for the whole
         recording.warnings = Warnings({entry["code"]: entry for entry in copy.deepcopy(view.commit.warnings)})
+    else:
+        for entry in view.commit.warnings:
+            if entry["code"] == LOSSY_WARNING:  # this holds for any part
+                recording.warnings.add(LOSSY_WARNING, entry["message"])
     return recording
 
 

@@ -25,6 +25,7 @@ from ._reading.checks import common_length, load_flags, one_per_row, require, un
 from ._reading.structure import FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter
 from ._writing.episodes import extra_names, has_final_values, observation_names, walk
+from ._writing.hdf5 import for_hdf5, hdf5_dtype
 
 _GROUP = "replayserve"
 _RESERVED = (*flat.KEYS, "metadata", _GROUP)
@@ -41,6 +42,7 @@ class _Description(BaseModel):
     tuples: list[str]
     attributes: dict[str, Any]
     splits: dict[str, list[NonNegativeInt]]
+    action_parts: dict[str, tuple[NonNegativeInt, PositiveInt]] = {}
 
 
 def _recognises(file: Input) -> bool:
@@ -53,8 +55,9 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     attributes = dict(file.hdf5.attrs) if file.container == "hdf5" else {}
     if _GROUP in attributes and f"{_GROUP}/ends" in arrays:
         return _read_export(arrays, _Description.model_validate_json(attributes[_GROUP]), options)
-    # Rewards may be absent only if the user named the format, which shows that this is no mistake.
-    require(arrays, "actions", *["rewards"] * (options.format is None), "terminals", nested="observations")
+    # Actions and rewards may be absent only if the user named the format, and so makes no mistake.
+    optional = ["rewards"] if branch(arrays, "actions") else ["actions", "rewards"]
+    require(arrays, *optional * (options.format is None), "terminals", nested="observations")
     others = without(arrays, *_RESERVED)
     extras = {name: rows for name, rows in others.items() if rows.shape}
     structure = flat.flat_structure(arrays, extras, options)
@@ -93,6 +96,7 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
     terminals = load_flags("terminals", arrays["terminals"])
     first_rewards = one_per_row("first_reward", arrays[f"{_GROUP}/first_reward"])
     run = Run(main, extras, terminals, ends, truncated, finals, has_final, has_last_action, first_rewards)
+    run.action_parts = {name: list(bounds) for name, bounds in description.action_parts.items()}
     return FileStructure(
         [run],
         alignment,
@@ -136,6 +140,7 @@ def _describe(source: StoredEpisodes) -> _Description:
         tuples=header.tuples,
         attributes=header.attributes,
         splits=header.splits,
+        action_parts={name: (start, stop) for name, (start, stop) in header.action_parts.items()},
     )
 
 
@@ -156,7 +161,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
         def create(key: str, column: Column, sparse: bool) -> None:
             chunk = (min(total, max(1, (1 << 18) // column.row_bytes)), *column.shape)
             packing = {"chunks": chunk, "compression": "gzip", "compression_opts": 1} if sparse else {}
-            file.create_dataset(key, (total, *column.shape), column.dtype, **packing)
+            file.create_dataset(key, (total, *column.shape), hdf5_dtype(column), **packing)
 
         keys = description.keys | {"terminals": "terminals"}
         for name, key in keys.items():
@@ -169,14 +174,15 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
         for place, episodes, steps in walk(source, lengths):
             is_last = steps == lengths[episodes] - 1
             for name, key in keys.items():
-                file[key][place] = source.read(name, episodes, steps)
+                file[key][place] = for_hdf5(source.read(name, episodes, steps))
             for name, key in description.final_keys.items():
                 if key.startswith("next_"):
                     file[key][place] = source.read(name, episodes, steps + 1)
                 elif is_last.any():
-                    rows = np.zeros((len(steps), *columns[name].shape), columns[name].dtype)
-                    rows[is_last] = source.read(name, episodes[is_last], steps[is_last] + 1)
-                    file[key][place] = rows
+                    finals = source.read(name, episodes[is_last], steps[is_last] + 1)
+                    rows = np.zeros((len(steps), *finals.shape[1:]), finals.dtype)
+                    rows[is_last] = finals
+                    file[key][place] = for_hdf5(rows)
             for key, values in at_ends.items():
                 file[key][place] = np.where(is_last, values[episodes], values.dtype.type(0))
     return [path]

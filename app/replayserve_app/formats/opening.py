@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
+from replayserve._arrays.texts import is_text
 from replayserve.errors import BadFile, DiskFull, Error, InvalidRequest, TooLarge
 
 from ..model import Array, Piece, Recording
-from ..schema import column_flaw, is_main
+from ..schema import given_flaw, is_main
 from ._containers.archives import unpack
 from ._containers.input import Input
 from ._containers.names import by_group, listed, without
@@ -76,8 +77,8 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
         if options.format not in (None, "d4rl"):
             raise InvalidRequest(f"is arrays, which cannot be read with format={options.format!r}")
         check_options(options, "arrays", flat.OPTIONS, {})
-        given = {name: Rows.of(array) for name, array in arrays.items()}
-        others = without(given, "observations", "next_observations")
+        given = {name: _rows_of(array) for name, array in arrays.items()}
+        others = without(given, "observations", "next_observations", "actions")
         if unknown := [name for name in others if name not in flat.KEYS and not name.startswith(_EXTRAS)]:
             known = ", ".join(flat.KEYS)
             raise InvalidRequest(f"has unknown arrays {listed(unknown)}; use {known} or extras/<name>")
@@ -89,13 +90,18 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
         # A file's unusable extra is skipped with a warning. Here it is refused, since it is easy to fix.
         length = structure.runs[0].length
         for name, rows in given.items():
-            if flaw := column_flaw(name, rows.dtype, rows.shape, length):
+            if flaw := given_flaw(name, arrays[name], length):
                 shape = list(rows.shape)
                 raise InvalidRequest(f"has {length} steps, and {name!r:.300} {flaw}: its shape is {shape}")
         structure.tuples = list(dict.fromkeys(name.removeprefix(_EXTRAS) for name in tuples))
         recording = assemble("arrays", structure, options)
     recording.pieces = guarded(recording.pieces, _as_invalid_request)
     return recording
+
+
+def _rows_of(array: Array) -> Rows:
+    is_one_string_each = is_text(array) and array.ndim and array.size == len(array)
+    return Rows.of_texts(array.flat) if is_one_string_each else Rows.of(array)
 
 
 def check_options(

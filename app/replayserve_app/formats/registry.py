@@ -10,6 +10,7 @@ from ._writing import Exporter
 _NAMES = (
     "d3rlpy_v2",
     "tianshou",
+    "lerobot",
     "minari",
     "robomimic",
     "d3rlpy_legacy",

@@ -62,7 +62,7 @@ class Settings(BaseSettings):
     log_json: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    max_reply_bytes: Bytes = Field(default=ByteSize(256 << 20), le=2**32 - 1)
+    max_reply_bytes: Bytes = Field(default=ByteSize(512 << 20), le=2**32 - 1)
     max_planned_rows: int = Field(default=1 << 22, ge=1)
     max_body_bytes: Bytes = _size("16MiB")
     max_add_bytes: Bytes = _size("256MiB")

@@ -9,8 +9,8 @@ from replayserve._gather.plans import Plan
 
 from ..model import Array
 from .items import Transitions, Windows
-from .options import BatchContent, Draw, TransitionContent, WindowContent
-from .plans import make_plan, render
+from .options import BatchContent, DatasetDraw, Draw, TransitionContent, WindowContent
+from .plans import make_plan, render, render_undecoded
 from .selectors import Population, RandomNumbers, selector_for
 from .specs import BatchSpec, spec_of
 
@@ -31,8 +31,11 @@ def sample(population: Population, request: Draw, meta: dict[str, Any]) -> Array
     """
     assert isinstance(request, BatchContent)
     table, started = population.table, time.perf_counter()
-    plan, described = _plan(population, request, share_frames=request.share_frames)
-    frame = render(plan, table.backend, meta | described)
+    codecs = request.codecs if table.encoded and isinstance(request, DatasetDraw) else ()
+    plan, described = _plan(population, request, share_frames=request.share_frames and not codecs)
+    frame = render_undecoded(plan, table, codecs, meta | described) if codecs else None
+    if frame is None:
+        frame = render(plan, table.backend, meta | described)
     table.last_gather_seconds = time.perf_counter() - started
     return frame
 

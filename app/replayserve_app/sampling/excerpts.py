@@ -10,6 +10,7 @@ from replayserve.errors import InvalidRequest, NotFound
 from replayserve.frame import Layout
 
 from ..model import Array, is_observation
+from .plans import check_text_size
 from .spans import FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
 from .specs import choose, whole_tuples
 from .table import EpisodeTable
@@ -82,13 +83,23 @@ class Excerpt:
         if self._tuples:
             meta["tuples"] = self._tuples
 
+        numbers = {}
+        for name, column in self._sent.items():
+            if column in table.texts:
+                numbers[name], strings = table.text_at(column, table.rows_of(column, episodes, steps))
+                meta.setdefault("texts", {})[name] = strings
+                check_text_size(meta["texts"])
+
         layout = Layout(meta, self._arrays)
         block = take_block(layout.nbytes)
         data = layout.start(block)
         for (name, dtype, shape), offset in zip(self._arrays, layout.offsets, strict=True):
             where = (np.array([episode]), np.array([self._length])) if _is_final(name) else (episodes, steps)
-            if len(where[1]):
-                table.read_into(self._sent[name], where[0], where[1], np.ndarray(shape, dtype, data, offset))
+            out = np.ndarray(shape, dtype, data, offset)
+            if name in numbers:
+                out[...] = numbers[name]
+            elif len(where[1]):
+                table.read_into(self._sent[name], where[0], where[1], out)
         return block
 
 

@@ -2,15 +2,17 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from replayserve._gather.base import Backend, Gather
+from replayserve._gather.encoded import EncodedRows
 
-from ..model import EPISODE, Array, Header
+from ..model import EPISODE, TEXT, Array, Header
+from ..refusals import Damaged
 from . import plan_kernels
 from .spans import FLAGS, LENGTH, PLAIN_REWARDS, RECORD_FLAGS, REWARD_MAP_FIELDS, final_flag_of
 
@@ -48,7 +50,9 @@ class EpisodeTable:
     first_rewards: Array  # float64 per span, after the reward map
     longest: int  # no episode has more steps
     backend: Backend
-    host: Mapping[str, Array]  # has at least `rewards` and `terminals`, which plans read themselves
+    host: Mapping[str, Array]  # what plans read themselves: `rewards`, `terminals` and the numbers of text
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each text column's strings, by number
+    encoded: dict[str, EncodedRows] = field(default_factory=dict)  # `backend` decodes these columns
     reward_map: Array = field(default_factory=PLAIN_REWARDS.view)
     scalings: Mapping[str, Array] = field(default_factory=dict)  # by column; see Gather.scaling
     has_whole_episodes: bool = True  # False in a buffer whose episodes may still grow
@@ -93,15 +97,37 @@ class EpisodeTable:
         plan_kernels.find_rows(self.spans, episodes, steps, final_flag, n_frames, edge, rows)
         return rows
 
+    def text_at(self, column: str, rows: Array) -> tuple[Array, list[str]]:
+        """Return these rows' distinct strings, after each row's number among them. Row -1 is empty."""
+        stored = np.where(rows < 0, 0, self.host[column][rows])
+        distinct, numbers = np.unique(stored, return_inverse=True)
+        strings = self.texts[column]
+        if len(distinct) and not 0 <= distinct[0] <= distinct[-1] < len(strings):
+            raise Damaged.of("the dataset", f"a row of {column} has a number that no string has")
+        return numbers.astype(TEXT.dtype), [strings[number] for number in distinct.tolist()]
+
+    def rows_of(self, column: str, episodes: Array, steps: Array) -> Array:
+        """Return the rows that `read` takes from this column, where -1 stands for zeros."""
+        episodes, steps = np.ascontiguousarray(episodes, np.int64), np.ascontiguousarray(steps, np.int64)
+        return self.rows(episodes, steps, final_flag_of(column))
+
+    def read_stored(self, column: str, episodes: Array, steps: Array) -> Array:
+        if self.header.columns[column].codec:
+            return self.encoded[column].bytes_at(self.rows_of(column, episodes, steps))
+        return self.read(column, episodes, steps)
+
     def read(self, column: str, episodes: Array, steps: Array) -> Array:
         described = self.header.columns[column]
+        if described.is_text:
+            numbers, strings = self.text_at(column, self.rows_of(column, episodes, steps))
+            return np.array(strings, object)[numbers]
         out = np.empty((len(steps), *described.shape), described.dtype)
         self.read_into(column, episodes, steps, out)
         return out
 
     def read_into(self, column: str, episodes: Array, steps: Array, out: Array) -> None:
-        episodes, steps = np.ascontiguousarray(episodes, np.int64), np.ascontiguousarray(steps, np.int64)
-        rows = self.rows(episodes, steps, final_flag_of(column))
+        """Like `read`, for any column but text."""
+        rows = self.rows_of(column, episodes, steps)
         if column == "terminals":
             out[:] = self.terminals[rows] & (rows >= 0)
         elif column == "rewards":

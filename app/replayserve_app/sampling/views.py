@@ -92,7 +92,9 @@ def plain_view(generation: Generation, commit: Commit, backend: Backend) -> View
         first_rewards=records["first_reward"].copy(),
         longest=int(records["length"].max()),
         backend=backend,
-        host=generation.columns,
+        host=generation.columns.arrays,
+        texts=generation.columns.texts,
+        encoded=generation.columns.encoded,
     )
     key = view_key(generation, commit.fingerprint, None)
     return View(key, generation, commit, table, table, Numbering(transition_counts(records)), {})

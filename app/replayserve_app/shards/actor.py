@@ -14,12 +14,13 @@ import ray
 
 from replayserve._arrays.blocks import take_block
 from replayserve._gather.base import Backend, DeviceFull, Gather
+from replayserve._gather.decoding import with_decoding
 from replayserve._gather.jit import compile_kernels
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve.errors import BadFile, Error, TooLarge
 
 from ..model import Array
-from ..store.mapping import map_rows
+from ..store.mapping import map_encoded, map_rows
 from ..text import format_size
 from .partitions import Partition
 
@@ -74,17 +75,31 @@ class ShardActor:
                 time.sleep(_RELOAD_SECONDS)
 
     def _load(self) -> Backend:
-        partition, size = self._partition, format_size(self._partition.nbytes)
+        partition, rows = self._partition, self._partition.rows
         try:
             mapped = {
-                name: map_rows(partition.files[name], column, partition.rows.stop)[partition.rows.start :]
+                name: map_rows(partition.files[name], column, rows.stop)[rows.start :]
                 for name, column in partition.columns.items()
+                if not column.codec
+            }
+            encoded = {
+                name: map_encoded(
+                    partition.files[name], partition.columns[name], rows.stop, max(heap.stop, 1)
+                )
+                for name, heap in partition.heaps.items()
             }
         except OSError as error:
             raise BadFile(
                 f"its node cannot see the store ({error.filename}: {error.strerror}); "
                 "put --data-dir on storage that every node mounts at the same path"
             ) from None
+        backend = self._hold(mapped)
+        return with_decoding(
+            backend, {name: each.between(rows.start).in_memory() for name, each in encoded.items()}
+        )
+
+    def _hold(self, mapped: dict[str, Array]) -> Backend:
+        partition, size = self._partition, format_size(self._partition.nbytes)
         if self._device == "cpu":
             if partition.nbytes > (free := psutil.virtual_memory().available):
                 raise TooLarge(
@@ -97,7 +112,7 @@ class ShardActor:
 
         try:
             # Ray shows an actor only the GPU that it was given.
-            backend = TorchBackend(partition.columns, "cpu" if self._device == "torch-cpu" else "cuda:0")
+            backend = TorchBackend({}, "cpu" if self._device == "torch-cpu" else "cuda:0")
             backend.extend(mapped)
         except DeviceFull:
             raise TooLarge(

@@ -1,16 +1,18 @@
 """The back end that gathers from shards: it calls them all at once, and merges their answers in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from replayserve._gather.base import Gather
+from replayserve._gather.base import Backend, Gather
+from replayserve._gather.decoding import with_decoding
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve._gather.numba_kernels import scatter_rows
 
 from ..model import Array
+from ..store.mapping import StoredColumns
 from .routing import route
 from .shard import Shard
 
@@ -40,11 +42,14 @@ class RayBackend:
         self._columns = shards[0].partition.columns
         # The last entry starts an extra partition for appended rows, which has no shard. See `follow`.
         self._first_rows = np.array([0, *(shard.partition.rows.stop for shard in shards)], np.int64)
-        self._appended = NumbaBackend({})
+        self._appended: Backend = NumbaBackend({})
 
-    def follow(self, columns: Mapping[str, Array]) -> None:
+    def follow(self, columns: StoredColumns) -> None:
         """Read appended rows straight from the store, since repartitioning would reload every shard."""
-        self._appended.extend({name: rows[self._first_rows[-1] :] for name, rows in columns.items()})
+        first = self._first_rows[-1]
+        arrays = NumbaBackend({name: rows[first:] for name, rows in columns.arrays.copy().items()})
+        encoded = {name: rows.between(first) for name, rows in columns.encoded.copy().items()}
+        self._appended = with_decoding(arrays, encoded)
 
     def describe(self) -> dict[str, Any]:
         return {"device": self.device, "shards": [shard.describe() for shard in self.shards]}

@@ -19,10 +19,12 @@ class Partition:
     rows: range
     columns: dict[str, Column]
     files: dict[str, Path]  # by column
+    heaps: dict[str, range]  # the bytes that it takes of each encoded column's heap
 
     @property
     def nbytes(self) -> int:
-        return len(self.rows) * sum(column.row_bytes for column in self.columns.values())
+        row_bytes = sum(column.stored.row_bytes for column in self.columns.values())
+        return len(self.rows) * row_bytes + sum(map(len, self.heaps.values()))
 
 
 def partition(generation: Generation, episodes: int, count: int) -> list[Partition]:
@@ -32,10 +34,12 @@ def partition(generation: Generation, episodes: int, count: int) -> list[Partiti
     folder = generation.folder.absolute() / generation.id
     files = {name: folder / file for name, file in column_files(generation.header).items()}
     columns = dict(generation.header.columns)
-    return [
-        Partition(range(start, stop), range(first_rows[start], first_rows[stop]), columns, files)
-        for start, stop in pairwise(balanced_cuts(first_rows, count))
-    ]
+    encoded, partitions = generation.columns.encoded.copy(), []
+    for start, stop in pairwise(balanced_cuts(first_rows, count)):
+        rows = range(first_rows[start], first_rows[stop])
+        heaps = {name: each.between(rows.start, rows.stop).heap_range() for name, each in encoded.items()}
+        partitions.append(Partition(range(start, stop), rows, columns, files, heaps))
+    return partitions
 
 
 def balanced_cuts(first_rows: Array, count: int) -> list[int]:

@@ -70,7 +70,7 @@ class RayPlacement:
             if self.starting:
                 self._wait_until_up(backend)
             self._backends[generation.key] = backend
-        backend.follow(generation.columns.copy())
+        backend.follow(generation.columns)
         return backend
 
     def release(self, generation: Generation) -> None:

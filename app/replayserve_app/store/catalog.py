@@ -21,6 +21,7 @@ from replayserve.errors import AlreadyExists, BadFile, InvalidRequest, NotFound,
 from ..model import Recording
 from ..refusals import Damaged
 from . import writing
+from .conforming import conform
 from .disk import Stamp, locked, stamp, sync_path
 from .generation import Generation
 from .manifest import GENERATION_NAME, MANIFEST, Commit, Manifest
@@ -171,7 +172,7 @@ class Catalog:
             generation = self.get(name)
             if key in generation.by_key:
                 return generation.by_key[key]
-            fitted = writing.conform(recording, generation.header)
+            fitted = conform(recording, generation.header)
             try:
                 manifest = Manifest.load(generation.folder)
                 return writing.append(generation.folder, manifest, generation.latest, fitted, key=key)

@@ -1,7 +1,7 @@
 """Reading a stored dataset. Every number that is later used as an index is checked when it is opened."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from replayserve.errors import FingerprintMismatch
 
 from ..model import EPISODE, Array, Column, transition_counts
 from .hashes import checksum_of, digest, empty_commit, extend_fingerprint, store_checksum, stored_checksums
-from .manifest import EPISODES, LOG, Commit, Manifest, column_files, parse_log, reading
-from .mapping import map_columns, map_rows
+from .manifest import EPISODES, LOG, Commit, Manifest, parse_log, reading
+from .mapping import StoredColumns, map_columns, map_rows
 
 _keys = itertools.count()
 
@@ -34,7 +34,8 @@ class Generation:
         self.folder = folder
         self.header = manifest.header
         self.alignment = manifest.alignment
-        self.columns: dict[str, Array] = {}  # updated in place, so that nothing keeps an old map open
+        self.image_storage = manifest.image_storage
+        self.columns = StoredColumns()
         self.by_key: dict[str, Commit] = {}
         self.latest = empty_commit(self.header)
         self._commits: dict[str, Commit] = {}  # by fingerprint, oldest first
@@ -91,15 +92,11 @@ class Generation:
 
     def check_sizes(self, commit: Commit, columns: Iterable[str]) -> None:
         """Raise `Damaged` if one of these columns was cut off after it was mapped."""
-        file_names = column_files(self.header)
         with reading(self.folder):
-            for name in columns:
-                with suppress(
-                    FileNotFoundError
-                ):  # a file that was moved or deleted is still whole in its map
-                    size = (self.folder / self.id / file_names[name]).stat().st_size
-                    if size < commit.rows * self.header.columns[name].row_bytes:
-                        raise ValueError(f"{file_names[name]} is cut off")
+            for file, nbytes in commit.file_sizes(self.header, columns).items():
+                with suppress(FileNotFoundError):  # a moved or deleted file is still whole in its map
+                    if (self.folder / self.id / file).stat().st_size < nbytes:
+                        raise ValueError(f"{file} is cut off")
 
     def describe(self, commit: Commit) -> dict[str, Any]:
         header = self.header
@@ -113,7 +110,9 @@ class Generation:
             "total_transitions": commit.transitions,
             "discrete_action": header.discrete_action,
             "action_size": commit.action_size,
+            "action_parts": header.action_parts,
             "columns": header.describe_columns(),
+            "image_storage": self.image_storage,
             "tuples": header.tuples,
             "splits": {name: len(episodes) for name, episodes in header.splits.items()},
             "nbytes": commit.nbytes(header),
@@ -131,7 +130,7 @@ class Generation:
         if stored and checksum not in stored:
             raise ValueError(f"its manifest, {LOG} or {EPISODES} does not match its checksum")
         _check_totals(commits, records)
-        columns = map_columns(files, self.header, latest.rows)
+        columns = map_columns(files, self.header, latest.rows, latest.heap_bytes, self.columns)
         if not stored:  # with no checksum, fall back on the fingerprints, which cover the records too
             _check_rows(commits, records, columns)
         # Other threads read without a lock, so the rows and `latest` must be in place before a commit is.
@@ -157,7 +156,7 @@ def _check_totals(commits: list[Commit], records: Array) -> None:
             raise ValueError(f"{EPISODES} does not add up to the totals in {LOG}")
 
 
-def _check_rows(commits: list[Commit], records: Array, columns: Mapping[str, Array]) -> None:
+def _check_rows(commits: list[Commit], records: Array, columns: StoredColumns) -> None:
     for before, commit in itertools.pairwise(commits):
         added = records[before.episodes : commit.episodes]
         if extend_fingerprint(before, added, columns) != commit.fingerprint:

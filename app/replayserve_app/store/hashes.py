@@ -1,7 +1,8 @@
 """A dataset's two hashes. Both are stored, so the way that they are computed must never change.
 
 The *fingerprint* covers the steps. It chains one hash per episode, so it is the same however the episodes
-were divided among appends. Users keep fingerprints in their checkpoints.
+were divided among appends. It covers the strings of text and the bytes of encoded rows, and not where a heap
+has them. Users keep fingerprints in their checkpoints.
 
 A *checksum* covers the manifest, the log and the episode records, which are quick enough to check at every
 opening. Each line of the checksums' file has the length of the log at one commit, and the checksum at that
@@ -9,9 +10,10 @@ commit. Release 0.1.0 neither writes nor reads the file, so a commit may have no
 may leave a torn line, or a line for a commit that was never completed.
 """
 
+import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from ..model import EPISODE, Array, Column, Header
 from ..stopping import check_wanted
 from .disk import append_to_file
 from .manifest import CHECKSUMS, Commit
+from .mapping import StoredColumns
 
 
 def digest(value: Any) -> str:
@@ -35,22 +38,33 @@ def empty_commit(header: Header) -> Commit:
     return Commit(digest([header.describe_columns(), sorted(header.tuples), header.discrete_action]))
 
 
-def extend_fingerprint(before: Commit, records: Array, columns: Mapping[str, Array]) -> str:
+def extend_fingerprint(before: Commit, records: Array, columns: StoredColumns) -> str:
     """The fingerprint after appending `records` to `before`. `columns` must hold the old and new rows."""
     stops = before.rows + np.cumsum(records["length"] + 1)
-    contents = [
-        (rows.reshape(-1).view(np.uint8).data, Column.of(rows).row_bytes)
-        for _, rows in sorted(columns.items())
-    ]
+    contents = [_content(columns, name) for name in sorted([*columns.arrays, *columns.encoded])]
     described = records.tobytes()
     link, start = bytes.fromhex(before.fingerprint), before.rows
     for number, stop in enumerate(map(int, stops)):
         check_wanted()
         chain = xxhash.xxh3_128(link + described[number * EPISODE.itemsize : (number + 1) * EPISODE.itemsize])
-        for content, row_bytes in contents:
-            chain.update(content[start * row_bytes : stop * row_bytes])
+        for content in contents:
+            chain.update(content(start, stop))
         link, start = chain.digest(), stop
     return link.hex()
+
+
+def _content(columns: StoredColumns, name: str) -> Callable[[int, int], Any]:
+    """A function that gives the bytes to hash for a range of rows."""
+    if name in columns.encoded:
+        encoded = columns.encoded[name]
+        return lambda a, b: b"".join(map(xxhash.xxh3_128_digest, encoded.bytes_at(np.arange(a, b))))
+    rows = columns.arrays[name]
+    if name in columns.texts:
+        strings = columns.texts[name]
+        digest_of = functools.cache(lambda number: xxhash.xxh3_128_digest(strings[number].encode()))
+        return lambda a, b: b"".join(map(digest_of, rows[a:b].tolist()))
+    content, row_bytes = rows.reshape(-1).view(np.uint8).data, Column.of(rows).row_bytes
+    return lambda a, b: content[a * row_bytes : b * row_bytes]
 
 
 def checksum_of(manifest: bytes, log: bytes, records: Array) -> bytes:

@@ -3,16 +3,19 @@
     manifest.json        replaced atomically, last; names the generation and the length of its log
     <generation>/
         0.bin, 1.bin     one raw file per column, in the manifest's order, T + 1 rows per episode
+        1.heap           format 2 only: a text column's strings, or the bytes of an encoded column's rows.
+                         Its .bin file then has a string's number or a range of the heap for each row.
         episodes.bin     EPISODE records
         commits.jsonl    one line per write
         checksums.txt    checksums of all the above except the columns; see hashes.py
 
 Files in a generation only grow. Bytes beyond what the manifest commits to are an interrupted append.
+A dataset is written in format 1 unless it needs format 2.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -24,7 +27,7 @@ from ..model import Header
 from ..refusals import Damaged, raise_if_out_of_descriptors
 from ..schema import check_stored_header
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 EPISODES = "episodes.bin"
 LOG = "commits.jsonl"
@@ -58,13 +61,23 @@ class Commit:
     action_size: int = 0
     warnings: list[dict[str, Any]] = field(default_factory=list)
     key: str | None = None  # the client's name for this write, which makes a retry safe
+    heap_bytes: dict[str, int] = field(default_factory=dict)  # by text or encoded column
 
     @property
     def rows(self) -> int:
         return self.steps + self.episodes
 
     def nbytes(self, header: Header) -> int:
-        return self.rows * sum(column.row_bytes for column in header.columns.values())
+        return sum(self.file_sizes(header).values())
+
+    def file_sizes(self, header: Header, columns: Iterable[str] | None = None) -> dict[str, int]:
+        """How much of each file of these columns, by default of all, belongs to this commit."""
+        sizes, files = {}, column_files(header)
+        for name in files if columns is None else columns:
+            sizes[files[name]] = self.rows * header.columns[name].stored.row_bytes
+            if not header.columns[name].is_array:
+                sizes[heap_of(Path(files[name])).name] = self.heap_bytes.get(name, 0)
+        return sizes
 
 
 @dataclass
@@ -76,10 +89,14 @@ class Manifest:
     # For an imported dataset: what it was read from, and a hash that tells whether that has changed since.
     source: dict[str, Any] | None = None
     text: bytes = b""  # as it was read from the disk
+    image_storage: str | None = None  # see `Recording`
 
     def encode(self) -> bytes:
-        content = {"format_version": FORMAT_VERSION, **vars(self), "header": self.header.to_json()}
+        version = 2 if self.image_storage else self.header.format_version
+        content = {"format_version": version, **vars(self), "header": self.header.to_json()}
         del content["text"]
+        if version == 1:
+            del content["image_storage"]
         return json.dumps(content).encode()
 
     @classmethod
@@ -116,7 +133,8 @@ def parse_log(lines: bytes) -> list[Commit]:
     except (ValueError, TypeError) as error:
         raise ValueError(f"{LOG} cannot be parsed ({error!r:.200})") from error
     for commit in commits:
-        totals = commit.episodes, commit.steps, commit.transitions, commit.action_size
+        totals: tuple[int, ...] = commit.episodes, commit.steps, commit.transitions, commit.action_size
+        totals += tuple(commit.heap_bytes.values())
         if any(type(total) is not int for total in totals) or any(
             warning.keys() != {"code", "count", "message", "rows"} for warning in commit.warnings
         ):
@@ -125,7 +143,14 @@ def parse_log(lines: bytes) -> list[Commit]:
 
 
 def log_line(commit: Commit) -> bytes:
-    return json.dumps(asdict(commit)).encode() + b"\n"
+    content = asdict(commit)
+    if not commit.heap_bytes:  # format 1 has no such key
+        del content["heap_bytes"]
+    return json.dumps(content).encode() + b"\n"
+
+
+def heap_of(column_file: Path) -> Path:
+    return column_file.with_suffix(".heap")
 
 
 def column_files(header: Header) -> dict[str, str]:

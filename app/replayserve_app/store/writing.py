@@ -1,4 +1,4 @@
-"""Creating stored datasets and appending to them, which includes fitting new episodes to their columns."""
+"""Creating stored datasets and appending to them."""
 
 import os
 import uuid
@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from replayserve._gather.encoded import HeapWriter
 from replayserve.errors import InvalidRequest
 
 from ..model import END_FIELDS, EPISODE, Array, Column, Header, Piece, Recording, Warnings, transition_counts
-from ..schema import check_fit, fitted
 from ..stopping import check_wanted
 from .disk import append_to_file, replace_file, sync_path
 from .hashes import checksum_of, empty_commit, extend_fingerprint, store_checksum
-from .manifest import EPISODES, LOG, MANIFEST, Commit, Manifest, column_files, log_line
+from .manifest import EPISODES, LOG, MANIFEST, Commit, Manifest, column_files, heap_of, log_line
 from .mapping import map_columns, map_rows
+from .texts import TextWriter
 
 Progress = Callable[[int], object]  # called after each piece with the number of steps in it
+_Heaps = dict[str, TextWriter | HeapWriter]  # by column
 
 
 def create(
@@ -32,6 +34,7 @@ def create(
 ) -> None:
     """Store `recording` as a whole dataset in the new folder `folder`."""
     manifest = Manifest(uuid.uuid4().hex, recording.header, recording.alignment, source=source)
+    manifest.image_storage = recording.image_storage
     (folder / manifest.generation).mkdir(parents=True)
     append(folder, manifest, empty_commit(recording.header), recording, key=key, progress=progress)
 
@@ -49,18 +52,22 @@ def append(
     files, header = folder / manifest.generation, manifest.header
     discard_uncommitted(folder, manifest, before)
     try:
-        records, largest_action = _write_rows(files, header, recording.pieces, progress)
+        heaps = _heap_writers(files, header, before)
+        records, largest_action = _write_rows(files, header, heaps, recording.pieces, progress)
         if not len(records):
             raise InvalidRequest("there are no steps to store")
         episodes, steps = before.episodes + len(records), before.steps + int(records["length"].sum())
+        heap_bytes = {name: heap.nbytes for name, heap in heaps.items()}
+        columns = map_columns(files, header, steps + episodes, heap_bytes)
         commit = Commit(
-            fingerprint=extend_fingerprint(before, records, map_columns(files, header, steps + episodes)),
+            fingerprint=extend_fingerprint(before, records, columns),
             episodes=episodes,
             steps=steps,
             transitions=before.transitions + int(transition_counts(records).sum()),
             action_size=_action_size(recording.header, before, largest_action),
             warnings=_merge_warnings(before, recording.warnings),
             key=key,
+            heap_bytes=heap_bytes,
         )
         line = log_line(commit)
         append_to_file(files / EPISODES, records.tobytes())
@@ -77,27 +84,9 @@ def append(
     return commit
 
 
-def conform(recording: Recording, header: Header) -> Recording:
-    """Cast a recording to the columns of a dataset with this `header`, or refuse it if it does not fit.
-
-    The recording keeps its own `action_size`, since the dataset's may have to grow to match it.
-    """
-    if recording.header.discrete_action != header.discrete_action:
-        kind = "discrete" if header.discrete_action else "continuous"
-        raise InvalidRequest(f"the dataset's actions are {kind} and the new actions are not")
-    check_fit(recording.header.columns, header.columns, "the dataset")
-
-    def fit(columns: dict[str, Array]) -> dict[str, Array]:
-        return {name: fitted(name, rows, header.columns[name]) for name, rows in columns.items()}
-
-    pieces = (Piece(fit(piece.columns), piece.ends, fit(piece.finals)) for piece in recording.pieces)
-    return replace(recording, header=replace(header, action_size=recording.header.action_size), pieces=pieces)
-
-
 def discard_uncommitted(folder: Path, manifest: Manifest, commit: Commit) -> None:
     """Cut off what an interrupted append left. No reader has mapped those bytes."""
-    columns, file_names = manifest.header.columns, column_files(manifest.header)
-    sizes = {file: commit.rows * columns[name].row_bytes for name, file in file_names.items()}
+    sizes = commit.file_sizes(manifest.header)
     sizes |= {EPISODES: commit.episodes * EPISODE.itemsize, LOG: manifest.log_bytes}
     for file, size in sizes.items():
         path = folder / manifest.generation / file
@@ -105,8 +94,18 @@ def discard_uncommitted(folder: Path, manifest: Manifest, commit: Commit) -> Non
             os.truncate(path, size)
 
 
+def _heap_writers(files: Path, header: Header, before: Commit) -> _Heaps:
+    heaps: _Heaps = {}
+    for name, file in column_files(header).items():
+        if header.columns[name].is_text:
+            heaps[name] = TextWriter(heap_of(files / file), before.heap_bytes.get(name, 0))
+        elif header.columns[name].codec:
+            heaps[name] = HeapWriter(before.heap_bytes.get(name, 0))
+    return heaps
+
+
 def _write_rows(
-    files: Path, header: Header, pieces: Iterable[Piece], progress: Progress | None
+    files: Path, header: Header, heaps: _Heaps, pieces: Iterable[Piece], progress: Progress | None
 ) -> tuple[Array, int]:
     """Append the rows. Return the new episodes' records, and the largest action if actions are discrete."""
     records = [np.zeros(0, EPISODE)]
@@ -118,29 +117,40 @@ def _write_rows(
         is_step = np.ones(steps + len(stops), bool)
         is_step[stops + np.arange(len(stops))] = False
         for name, column in header.columns.items():
+            rows = _with_final_rows(column, piece.columns[name], piece.finals.get(name), is_step)
+            if name in heaps:
+                rows, added = heaps[name].add(rows)
+                with heap_of(paths[name]).open("ab") as output:
+                    output.write(added)
             with paths[name].open("ab") as output:  # one at a time, as there may be thousands
-                output.write(_with_final_rows(column, piece.columns[name], piece.finals.get(name), is_step))
+                output.write(rows.view(np.uint8).data)
         records.append(_records(piece, open_steps))
         open_steps = steps - int(stops[-1]) if len(stops) else open_steps + steps
         if header.discrete_action:
             largest_action = max(largest_action, int(piece.columns["actions"].max(initial=0)))
         if progress:
             progress(steps)
-    for path in paths.values() if len(records) > 1 else ():
+    for path in [*paths.values(), *(heap_of(paths[name]) for name in heaps)] if len(records) > 1 else ():
         check_wanted()
         sync_path(path)
     assert open_steps == 0, "the last piece ends an episode"
     return np.concatenate(records), largest_action
 
 
-def _with_final_rows(column: Column, steps: Array, finals: Array | None, is_step: Array) -> memoryview:
+def _with_final_rows(column: Column, steps: Array, finals: Array | None, is_step: Array) -> Array:
+    if not column.is_array:
+        rows = np.zeros(len(is_step), object)
+        rows[is_step] = steps
+        if finals is not None:
+            rows[~is_step] = finals
+        return rows
     # Treating each row as one opaque item turns a masked assignment into a few long copies.
     row = np.dtype((np.void, column.row_bytes))
     rows = np.zeros(len(is_step), row)
     rows[is_step] = np.ascontiguousarray(steps, column.dtype).reshape(-1).view(row)
     if finals is not None:
         rows[~is_step] = np.ascontiguousarray(finals, column.dtype).reshape(-1).view(row)
-    return rows.view(np.uint8).data
+    return rows
 
 
 def _records(piece: Piece, open_steps: int) -> Array:

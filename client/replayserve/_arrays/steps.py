@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import InvalidRequest
 from ..frame import Array, Encoder
 from .nesting import flatten
+from .texts import numbered
 
 
 def named_arrays(given: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]:
@@ -17,11 +18,25 @@ def named_arrays(given: Mapping[str, Any]) -> tuple[dict[str, Array], list[str]]
     for name, value in given.items():
         if value is None or (name == "extras" and not value):
             continue
-        if name.endswith(("observations", "extras")):
+        if name.endswith(("observations", "extras")) or (name == "actions" and _has_parts(value, given)):
             flatten(name, value, leaves, tuples)
         else:
             leaves[name] = value
     return {name: as_array(name, value) for name, value in leaves.items()}, tuples
+
+
+def _has_parts(actions: Any, given: Mapping[str, Any]) -> bool:
+    """Whether actions are a dict or a tuple of parts. A tuple that could be an array of actions is one."""
+    if not isinstance(actions, tuple):
+        return isinstance(actions, Mapping)
+    if any(isinstance(member, Mapping) for member in actions):
+        return True
+    try:
+        shape = np.shape(actions)
+    except (ValueError, TypeError, RuntimeError):  # its members differ in shape, or are tensors
+        return True
+    steps = as_array("rewards", given.get("rewards")).shape[:1]
+    return shape[:1] != steps and shape[1:2] == steps != ()
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -60,4 +75,5 @@ def steps_frame(
     given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
     given |= {"timeouts": timeouts, "next_observations": next_observations, "extras": extras}
     arrays, tuples = named_arrays(given)
-    return Encoder({"tuples": tuples}, arrays)
+    arrays, texts = numbered(arrays)
+    return Encoder({"tuples": tuples, **texts}, arrays)

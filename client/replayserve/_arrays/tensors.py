@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import frame
 from ..errors import InvalidRequest
+from .texts import is_text
 
 try:
     import torch
@@ -97,8 +98,10 @@ def _stack(frames: torch.Tensor, numbers: torch.Tensor, channels_last: bool) -> 
 
 
 def move(values: Mapping[str, Any], device: Any) -> dict[str, torch.Tensor]:
-    """Move the values to `device`. If all are NumPy arrays, they go in one transfer."""
+    """Move the values to `device`. If all are NumPy arrays, they go in one transfer. Text stays."""
     device = resolve(device)
+    if texts := {name for name, value in values.items() if isinstance(value, np.ndarray) and is_text(value)}:
+        return {**values, **move({name: values[name] for name in values if name not in texts}, device)}
     if device.type == "cpu" or not all(isinstance(value, np.ndarray) for value in values.values()):
         return {name: torch.as_tensor(value).to(device) for name, value in values.items()}
     transfer = Transfer(device)

@@ -39,9 +39,11 @@ class GroupedPlan:
         self._values = [
             (name, values.reshape(groups, -1, *shape[1:])) for name, (shape, values) in plan.values.items()
         ]
+        arrays = dict(plan.arrays)
+        in_order = ((name, *arrays[name]) for name in plan.meta.get("fields") or arrays)
         self._entries: list[Entry] = [
             (name, (shape[0] // groups, *shape[1:]), source.dtype, offsets[name])
-            for name, (shape, source) in plan.arrays
+            for name, shape, source in in_order
         ]
 
     def gather(self, group: int, block: Array, backend: Backend) -> Frame:

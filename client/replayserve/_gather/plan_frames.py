@@ -17,6 +17,7 @@ from .base import Gather
 from .plans import Plan, Shape
 
 _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, (np.int64, np.float32, np.float64))
+_KEPT_META = "tuples", "texts", "fields"
 
 
 def row_dtype(total_rows: int) -> np.dtype[Any]:
@@ -24,9 +25,14 @@ def row_dtype(total_rows: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if total_rows < 2**31 else np.int64)
 
 
-def encode_plan(plan: Plan, total_rows: int, meta: Mapping[str, Any]) -> frame.Array:
-    """The plan's uint8 frame. Rows and scalings that several fields share are sent once."""
-    arrays: dict[str, tuple[Shape, np.dtype[Any], frame.Array]] = {}
+def encode_plan(
+    plan: Plan, total_rows: int, meta: Mapping[str, Any], carried: Mapping[str, frame.Array] = {}
+) -> frame.Array:
+    """The plan's uint8 frame. Rows and scalings that several fields share are sent once.
+
+    `carried` are further arrays, whose names begin with "#".
+    """
+    arrays = {name: (array.shape, array.dtype, array) for name, array in carried.items()}
     names: dict[int, str] = {}
 
     def include(kind: str, array: frame.Array, shape: Shape, dtype: np.dtype[Any]) -> str:
@@ -71,7 +77,7 @@ def decode_plan(received: frame.Frame, columns: Mapping[str, Column], total_rows
         counts = meta["n_batches"], meta["batch_size"], meta["total_items"]
         if not all(type(count) is int and count > 0 for count in counts):
             raise ValueError(f"n_batches, batch_size and total_items are {counts}")
-        plan.meta["tuples"] = meta.get("tuples", ())
+        plan.meta = {"tuples": (), **{key: meta[key] for key in _KEPT_META if key in meta}}
         items = meta["n_batches"] * meta["batch_size"]
         for name, entry in meta["gathers"].items():
             if entry["rows"] not in checked_rows:
@@ -88,6 +94,8 @@ def decode_plan(received: frame.Frame, columns: Mapping[str, Column], total_rows
                 if len(values) != items:
                     raise ValueError(f"{name} has {len(values):,} rows for {items:,} items")
                 plan.values[name] = values.shape, values
+        if sorted(meta.get("fields", ())) not in ([], sorted(name for name, _ in plan.arrays)):
+            raise ValueError("its `fields` are not its arrays")
         if not plan.nbytes:
             raise ValueError("it has no fields")
     except (ValueError, LookupError, TypeError, AttributeError) as error:

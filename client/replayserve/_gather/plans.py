@@ -1,13 +1,19 @@
 """Plans, which say what goes into a batch: rows for a back end to gather, and values that are ready."""
 
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
+import numpy as np
+
+from .._arrays.blocks import take_block
 from ..frame import Array
-from .base import Gather
+from .base import Backend, Gather
 
 Shape = tuple[int, ...]
+
+_ALIGNMENT = 64
 
 
 @dataclass(slots=True)
@@ -35,6 +41,26 @@ class Plan:
     def nbytes_of(self, name: str) -> int:
         shape, source = self.gathers.get(name) or self.values[name]
         return prod(shape) * source.dtype.itemsize
+
+    def resolved(self, columns: Container[str], backend: Backend) -> "Plan":
+        """The same plan, in which what comes from these columns has been gathered and is among the values."""
+        plan = Plan({}, dict(self.values), {**self.meta, "fields": [name for name, _ in self.arrays]})
+        offsets, nbytes = {}, 0
+        for name, (shape, gather) in self.gathers.items():
+            if gather.column in columns:
+                offsets[name], nbytes = (
+                    nbytes,
+                    nbytes + self.nbytes_of(name) + -self.nbytes_of(name) % _ALIGNMENT,
+                )
+            else:
+                plan.gathers[name] = shape, gather
+        block, gathers = take_block(nbytes), []
+        for name, offset in offsets.items():
+            shape, gather = self.gathers[name]
+            gathers.append(replace(gather, rows=gather.rows.astype(np.int64, copy=False), offset=offset))
+            plan.values[name] = shape, np.ndarray(shape, gather.dtype, block, offset)
+        backend.gather(gathers, block)
+        return plan
 
     def part(self, start: int, stop: int) -> "Plan":
         """The plan of items `start` to `stop`, without a copy. Fields that shared rows still do."""

@@ -19,9 +19,12 @@ def checksum_of(content: Any) -> str:
 
 
 class ColumnReader:
-    def __init__(self, transport: Transport, dataset: str, fingerprint: str, column: str):
+    def __init__(
+        self, transport: Transport, dataset: str, fingerprint: str, column: str, *, heap: bool = False
+    ):
         self._transport, self._path = transport, f"{route('datasets', dataset)}/storage/bytes"
-        self._query, self._subject = {"fingerprint": fingerprint, "column": column}, f"{column} of {dataset}"
+        self._query = {"fingerprint": fingerprint, "column": column, "heap": heap or None}
+        self._subject = f"{column} of {dataset}"
         self._chunk_bytes = _CHUNK_BYTES
 
     def read(self, start: int, end: int) -> tuple[memoryview, str]:

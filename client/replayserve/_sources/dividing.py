@@ -62,8 +62,10 @@ def on_host(backend: Backend, delivery: Delivery, check: Callable[[], None]) -> 
     def make_group(plan: GroupedPlan, group: int, size: int) -> Group:
         transfer = delivery.new_transfer()
         block = transfer.allocate(plan.nbytes) if transfer else take_block(plan.nbytes)
-        gathered = plan.gather(group, block, backend)
-        check()
+        try:
+            gathered = plan.gather(group, block, backend)
+        finally:  # lost rows may be why a frame could not be decoded
+            check()
         return delivery.of_frame(gathered, size, transfer)
 
     def divide(plan: Plan, groups: int, size: int) -> list[MakeGroup]:
@@ -73,9 +75,12 @@ def on_host(backend: Backend, delivery: Delivery, check: Callable[[], None]) -> 
     return divide
 
 
-def on_device(backend: "TorchBackend", delivery: Delivery) -> Divide:
+def on_device(backend: "TorchBackend", delivery: Delivery, decode: Callable[[Plan], Plan]) -> Divide:
+    """`decode` turns a plan's gathers from encoded columns into values, as they stay on the host."""
+
     def make_group(plan: Plan, start: int, stop: int, size: int) -> Group:
-        return delivery.of_tensors(backend.tensors(plan.part(start, stop)), size, plan.meta["tuples"])
+        part = decode(plan.part(start, stop))
+        return delivery.of_tensors(backend.tensors(part), size, part)
 
     def divide(plan: Plan, groups: int, size: int) -> list[MakeGroup]:
         items = plan.items // groups

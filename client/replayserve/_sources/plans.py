@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import frame
 from .._arrays.blocks import machine_bytes
+from .._gather.codecs import how_to_install, is_installed
 from .._gather.plan_frames import decode_plan
 from .._gather.plans import Plan
 from .._http.compression import ZSTD
@@ -152,6 +153,9 @@ class PlanSource:
                 "ask for a smaller batch_size, or fewer steps or fields"
             )
         columns = frozenset(gather.column for _, gather in plan.gathers.values())
+        if not self._can_decode(columns):
+            self._use_server()
+            raise FetchAgain
         if self._asked == "device":
             sizes = dividing.FOR_TORCH_CPU if self._delivery.device.type == "cpu" else dividing.FOR_GPU
             return dividing.open_plan(plan, count, sent_bytes, sizes, self._on_device(columns))
@@ -167,11 +171,35 @@ class PlanSource:
         mapped.begin_reading()
         return dividing.on_host(mapped.backend, self._delivery, partial(self._check, mapped))
 
+    def _can_decode(self, columns: frozenset[str]) -> bool:
+        """Only "auto" may fall back on the server, so any other place raises instead of giving False."""
+        for name, codec in self._endpoint.codecs.items():
+            if name in columns and not is_installed(codec):
+                if self._asked == "auto":
+                    return False
+                raise InvalidRequest(
+                    f"{name} is stored as {codec}, which gather={self._asked!r} has to decode here; "
+                    f"{how_to_install(codec)}, or use gather='server'"
+                )
+        return True
+
     def _on_device(self, columns: frozenset[str]) -> dividing.Divide:
+        encoded = columns.intersection(self._endpoint.codecs)
         try:
-            return dividing.on_device(self._rows.resident(columns, self._delivery.device), self._delivery)
+            resident = self._rows.resident(columns - encoded, self._delivery.device)
         except RowsLost as lost:
             raise self._after_loss(lost) from None
+        if not encoded:
+            return dividing.on_device(resident, self._delivery, lambda plan: plan)
+        mapped = self._rows.mapped(encoded)
+        mapped.begin_reading()
+        return dividing.on_device(resident, self._delivery, partial(self._decoded, mapped))
+
+    def _decoded(self, mapped: MappedColumns, plan: Plan) -> Plan:
+        try:
+            return plan.resolved(mapped.encoded, mapped.backend)
+        finally:
+            self._check(mapped)
 
     def _check(self, mapped: MappedColumns) -> None:
         try:

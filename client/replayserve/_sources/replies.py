@@ -1,21 +1,27 @@
 """Batches that the server gathers, and sends in its replies."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from .. import frame
 from .._arrays.columns import channels_last
 from .._arrays.nesting import in_branch
+from .._gather.codecs import is_installed
+from .._gather.encoded_frames import decode_undecoded
 from .._http.compression import ZSTD
 from .._http.pool import Interrupter
 from .._http.replies import Reply
 from .._http.transport import Transport
+from . import dividing
 from .base import Fetched, Kind, Opened, Place
 from .delivery import Delivery
 
 _REQUESTS_AHEAD = 4
 _FETCH_BYTES = 4 << 20  # on loopback, both smaller and larger requests give fewer batches a second
 _SHARDED_FETCH_BYTES = 8 << 20  # a call to each shard costs milliseconds, whatever its size
+_AHEAD_BYTES = 256 << 20  # fewer requests go ahead if their replies would hold more of the server's memory
+_DECODED_BYTES = 64 << 20
 
 
 class Endpoint(NamedTuple):
@@ -28,6 +34,7 @@ class Endpoint(NamedTuple):
     pin: Mapping[str, Any] = {}
     is_sharded: bool = False
     flush: Callable[[], None] = lambda: None
+    codecs: Mapping[str, str] = {}  # by encoded column
 
 
 class ReplySource:
@@ -54,9 +61,13 @@ class ReplySource:
     ) -> Fetched:
         link, options = self.transport.link, {**self.options, **position, **self.pin}
         extra: dict[str, Any] = {"interrupter": interrupter, "frequent": True, "parse": frame.decode}
+        images = self._endpoint.image_shapes()
+        # Shards decode their own rows, since the server need not have room for them.
+        if not self._endpoint.is_sharded and (codecs := self._decodable()):
+            options["codecs"] = sorted(set(codecs.values()))
+            images = {name: shape for name, shape in images.items() if name not in codecs}
         if transfer := self.delivery.new_transfer():
             extra["allocate"] = transfer.allocate
-        images = self._endpoint.image_shapes()
         if images and (images := _images_sent(images, options.get("fields"))):
             if link.should_compress():
                 extra["headers"] = ZSTD
@@ -68,10 +79,24 @@ class ReplySource:
         link.observe(reply.wire_bytes, reply.seconds, compressed="headers" in extra)
         received: frame.Frame = reply.content
         count = received.meta["n_batches"]
+        if "encoded" in received.meta:
+            return Fetched(received.meta, partial(self._open_undecoded, reply, 1 if joined else count))
         group = self.delivery.of_frame(received, 1 if joined else count, transfer)
         best_bytes = _SHARDED_FETCH_BYTES if self._endpoint.is_sharded else _FETCH_BYTES
         fitting = max(1, best_bytes * count // len(reply.body))
-        return Fetched(received.meta, lambda _: Opened([lambda: group], fitting, _REQUESTS_AHEAD))
+        ahead = min(_REQUESTS_AHEAD, max(1, _AHEAD_BYTES // len(reply.body)))
+        return Fetched(received.meta, lambda _: Opened([lambda: group], fitting, ahead))
+
+    def _decodable(self) -> dict[str, str]:
+        return {name: codec for name, codec in self._endpoint.codecs.items() if is_installed(codec)}
+
+    def _open_undecoded(self, reply: Reply, count: int, is_busy: bool) -> Opened:
+        plan, backend = decode_undecoded(reply.content)
+        sizes = (dividing.FOR_BUSY if is_busy else dividing.FOR_WAITING)._replace(plan_bytes=_FETCH_BYTES)
+        divide = dividing.on_host(backend, self.delivery, lambda: None)
+        opened = dividing.open_plan(plan, count, len(reply.body), sizes, divide)
+        # The server admits a request by its decoded size.
+        return opened._replace(fitting=min(opened.fitting, max(1, _DECODED_BYTES * count // plan.nbytes)))
 
 
 def _images_sent(images: Mapping[str, tuple[int, ...]], fields: Any) -> Mapping[str, tuple[int, ...]]:

@@ -114,6 +114,6 @@ class LocalRows:
     def _keep(self, mapped: MappedColumns) -> MappedColumns:
         if len(self._mapped) >= _KEPT_COLUMN_SETS:
             self._mapped = {}
-        self._mapped[frozenset(mapped.arrays)] = mapped
+        self._mapped[mapped.columns] = mapped
         self.not_found.clear()
         return mapped

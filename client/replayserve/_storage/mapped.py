@@ -3,10 +3,14 @@
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from .._gather.base import Backend
+from .._gather.decoding import with_decoding
+from .._gather.encoded import EncodedRows
 from .._gather.host import host_backend
 from . import bus_errors, cache
-from .description import Storage
+from .description import ColumnFile, Storage
 from .mapping import FileMap
 
 
@@ -19,16 +23,24 @@ class RowsLost(Exception):
 
 
 class MappedColumns:
-    def __init__(self, storage: Storage, files: dict[str, FileMap], mirror: Path | None):
+    def __init__(self, storage: Storage, files: dict[ColumnFile, FileMap], mirror: Path | None):
         """`mirror` is the mirror's folder, or None if the files are the store's."""
-        self.arrays = {name: file.rows(storage.columns[name]) for name, file in files.items()}
+        self.columns = frozenset(file.column for file in files)
+        self.arrays = {
+            name: files[ColumnFile(name)].rows(storage.columns[name].stored) for name in self.columns
+        }
+        self.encoded = {
+            name: EncodedRows(storage.columns[name], self.arrays.pop(name), np.asarray(heap))
+            for (name, is_heap), heap in files.items()
+            if is_heap
+        }
         self.mirror, self._files = mirror, files
         for file in files.values():
             bus_errors.watch(file)
 
     @cached_property
     def backend(self) -> Backend:
-        return host_backend()(self.arrays)
+        return with_decoding(host_backend()(self.arrays), self.encoded)
 
     def begin_reading(self) -> None:
         """Call this before reading `arrays`, and `check` after each read."""

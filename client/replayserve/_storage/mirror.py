@@ -1,8 +1,8 @@
 """A trainer's own copy of some of a dataset's columns.
 
     mirror.json    the dataset, the latest commit that was fetched, and the stamp of each whole column
-    0.bin, ...     a column's bytes, as the server stores them
-    0.chunks, ...  a line for each chunk that was received: its start, its end and the server's checksum
+    0.bin, ...     a column's bytes, as the server stores them; an encoded column also has a 0.heap
+    0.chunks, ...  for each of those files, a line for each chunk received: its start, end and checksum
 
 Only the holder of the mirror's lock writes. A column is trusted while its file has the recorded stamp, and
 otherwise each of its chunks is checked again. Files are never shortened, since others may have mapped them.
@@ -25,7 +25,7 @@ from .._http.transport import Transport
 from .._http.uploads import progress_bar
 from ..errors import DiskFull, Error, FingerprintMismatch
 from . import cache
-from .description import Storage
+from .description import ColumnFile, Storage
 from .locks import lock_of, locked
 from .mapping import FileMap
 
@@ -55,16 +55,16 @@ class Mirror:
     def exists(self) -> bool:
         return os.path.exists(self.folder / cache.MIRROR_RECORD)
 
-    def map_if_whole(self, columns: Collection[str]) -> dict[str, FileMap] | None:
+    def map_if_whole(self, columns: Collection[str]) -> dict[ColumnFile, FileMap] | None:
         """Map these columns if that needs no download and no wait for another process."""
         with suppress(OSError, ValueError):
             if (record := self._load()) is None or record.total_rows < self._storage.total_rows:
                 return None
             if unverified := self._unverified(record, columns):
-                if not all(self._path(name).exists() for name in unverified):
+                if not all(self._path(file).exists() for file in unverified):
                     return None
                 with locked(lock_of(self.folder), wait=False):
-                    if self._load() != record or any(self._gaps(record, name) for name in unverified):
+                    if self._load() != record or any(self._gaps(record, file) for file in unverified):
                         return None
                     self._seal(record, unverified)
             maps = self._map(columns)
@@ -72,7 +72,7 @@ class Mirror:
                 return maps
         return None
 
-    def map(self, columns: Collection[str]) -> dict[str, FileMap]:
+    def map(self, columns: Collection[str]) -> dict[ColumnFile, FileMap]:
         """Map these columns, after fetching whatever is missing or damaged."""
         if (maps := self.map_if_whole(columns)) is not None:
             return maps
@@ -84,25 +84,26 @@ class Mirror:
                 record = _Record(storage.name, self._transport.url, storage.fingerprint, storage.total_rows)
             elif record.total_rows < storage.total_rows:
                 record.fingerprint, record.total_rows = storage.fingerprint, storage.total_rows
-            gaps = {name: self._gaps(record, name) for name in self._unverified(record, columns)}
+            gaps = {file: self._gaps(record, file) for file in self._unverified(record, columns)}
             self._make_room(gaps)
             self.folder.mkdir(parents=True, exist_ok=True)
             self._save(record)
             total = sum(stop - start for ranges in gaps.values() for start, stop in ranges)
             with progress_bar(f"Mirroring {storage.name}", total, True, delay=0.5) as bar:
-                for name, ranges in gaps.items():
-                    for nbytes in self._fetch(name, ranges):
+                for file, ranges in gaps.items():
+                    for nbytes in self._fetch(file, ranges):
                         bar.update(nbytes)
-                    self._seal(record, [name])
+                    self._seal(record, [file])
             with suppress(DiskFull):  # again, now with its checksums and what others have added meanwhile
                 cache.make_room(self.folder, 0, storage.name)
             return self._map(columns)
 
-    def _path(self, column: str) -> Path:
-        return self.folder / f"{self._storage.column_numbers[column]}.bin"
+    def _path(self, file: ColumnFile) -> Path:
+        return self.folder / file.name(self._storage.column_numbers[file.column])
 
-    def _map(self, columns: Collection[str]) -> dict[str, FileMap]:
-        return {name: FileMap(self._path(name), self._storage.nbytes(name)) for name in columns}
+    def _map(self, columns: Collection[str]) -> dict[ColumnFile, FileMap]:
+        files = self._storage.files_of(columns)
+        return {file: FileMap(self._path(file), self._storage.nbytes(file)) for file in files}
 
     def _load(self) -> _Record | None:
         """The record, unless it is missing or damaged, or its commit is not one of this dataset's."""
@@ -126,58 +127,61 @@ class Mirror:
         draft.write_text(json.dumps(content | {"checksum": checksum_of(json.dumps(content).encode())}))
         draft.replace(self.folder / cache.MIRROR_RECORD)
 
-    def _unverified(self, record: _Record, columns: Collection[str]) -> list[str]:
-        return [name for name in columns if self._verified_bytes(record, name) < self._storage.nbytes(name)]
+    def _unverified(self, record: _Record, columns: Collection[str]) -> list[ColumnFile]:
+        files = self._storage.files_of(columns)
+        return [file for file in files if self._verified_bytes(record, file) < self._storage.nbytes(file)]
 
-    def _verified_bytes(self, record: _Record, column: str) -> int:
-        path = self._path(column)
+    def _verified_bytes(self, record: _Record, file: ColumnFile) -> int:
+        path = self._path(file)
         nbytes, *stamp = record.verified.get(path.name, [0])
         return nbytes if stamp == _stamp(path) else 0
 
-    def _gaps(self, record: _Record, column: str) -> list[Range]:
-        """The byte ranges of a column that are missing or damaged."""
-        path, end, gaps = self._path(column), self._storage.nbytes(column), []
-        reached = self._verified_bytes(record, column)
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            lines = _CHUNK_LINE.findall(path.with_suffix(".chunks").read_bytes())
+    def _gaps(self, record: _Record, file: ColumnFile) -> list[Range]:
+        """The byte ranges of a file that are missing or damaged."""
+        path, end, gaps = self._path(file), self._storage.nbytes(file), []
+        reached = self._verified_bytes(record, file)
+        with suppress(FileNotFoundError), path.open("rb") as opened:
+            lines = _CHUNK_LINE.findall(_chunks_of(path).read_bytes())
             for start, stop, checksum in sorted({(int(a), int(b), c.decode()) for a, b, c in lines}):
                 is_useful = start < end and reached < stop and 0 < stop - start <= _MOST_CHUNK_BYTES
-                if is_useful and checksum_of(os.pread(file.fileno(), stop - start, start)) == checksum:
+                if is_useful and checksum_of(os.pread(opened.fileno(), stop - start, start)) == checksum:
                     gaps += [(reached, start)] if start > reached else []
                     reached = stop
         return gaps + [(reached, end)] * (reached < end)
 
-    def _make_room(self, columns: Collection[str]) -> None:
+    def _make_room(self, files: Collection[ColumnFile]) -> None:
         storage = self._storage
-        sizes = {name: (_stamp(self._path(name)) or [0])[0] for name in columns}
-        added = sum(max(0, storage.nbytes(name) - size) for name, size in sizes.items())
+        sizes = {file: (_stamp(self._path(file)) or [0])[0] for file in files}
+        added = sum(max(0, storage.nbytes(file) - size) for file, size in sizes.items())
         cache.make_room(self.folder, added, f"the mirror of {storage.name}")
         if added > (free := shutil.disk_usage(cache.cache_folder()).free):
             raise OSError(errno.ENOSPC, f"it needs {added:,} more bytes, and the disk has {free:,} free")
 
-    def _fetch(self, column: str, ranges: list[Range]) -> Iterator[int]:
+    def _fetch(self, file: ColumnFile, ranges: list[Range]) -> Iterator[int]:
         """Fetch these ranges, and yield the size of each chunk."""
-        path, storage = self._path(column), self._storage
-        reader = ColumnReader(self._transport, storage.name, storage.fingerprint, column)
+        path, storage = self._path(file), self._storage
+        reader = ColumnReader(
+            self._transport, storage.name, storage.fingerprint, file.column, heap=file.is_heap
+        )
         path.touch()
-        with path.open("r+b") as file, path.with_suffix(".chunks").open("ab", buffering=0) as chunks:
+        with path.open("r+b") as opened, _chunks_of(path).open("ab", buffering=0) as chunks:
             for start, end in ranges:
                 while start < end:
                     content, checksum = reader.read(start, end)
-                    file.seek(start)
-                    file.write(content)
-                    file.flush()
+                    opened.seek(start)
+                    opened.write(content)
+                    opened.flush()
                     chunks.write(f"\n{start} {start + len(content)} {checksum}".encode())
                     start += len(content)
                     yield len(content)
 
-    def _seal(self, record: _Record, columns: Collection[str]) -> None:
-        """Record that these columns are whole."""
-        for name in columns:
-            path = self._path(name)
-            with path.open("rb") as file:
-                os.fsync(file.fileno())  # or a crash could leave the stamp without the bytes
-            record.verified[path.name] = [self._storage.nbytes(name), *(_stamp(path) or ())]
+    def _seal(self, record: _Record, files: Collection[ColumnFile]) -> None:
+        """Record that these files are whole."""
+        for file in files:
+            path = self._path(file)
+            with path.open("rb") as opened:
+                os.fsync(opened.fileno())  # or a crash could leave the stamp without the bytes
+            record.verified[path.name] = [self._storage.nbytes(file), *(_stamp(path) or ())]
         self._save(record)
 
     @contextmanager
@@ -194,6 +198,10 @@ class Mirror:
                 + "free some space with `replayserve cache clear`, " * is_full
                 + "set REPLAYSERVE_CACHE_DIR to another folder, or use gather='server'"
             ) from error
+
+
+def _chunks_of(path: Path) -> Path:
+    return path.with_suffix(".chunks" if path.suffix == ".bin" else ".heap-chunks")
 
 
 def _stamp(path: Path) -> list[int] | None:

@@ -10,7 +10,7 @@ from .._forks import per_process
 from .._gather.base import DeviceFull
 from .._gather.torch_backend import TorchBackend
 from ..errors import TooLarge
-from .description import Storage
+from .description import ColumnFile, Storage
 from .mapped import MappedColumns
 
 
@@ -37,7 +37,7 @@ class ResidentColumns:
         with self._uploading:
             if not (missing := columns - self._held):
                 return self._backend
-            if sum(map(storage.nbytes, missing)) > free_bytes(self._device):
+            if sum(map(storage.nbytes, storage.files_of(missing))) > free_bytes(self._device):
                 raise self._refusal(missing, storage)
             source = mapped(missing)
             try:
@@ -53,7 +53,7 @@ class ResidentColumns:
         return self._backend
 
     def _refusal(self, columns: frozenset[str], storage: Storage) -> TooLarge:
-        sizes = sorted(((storage.nbytes(name), name) for name in columns), reverse=True)
+        sizes = sorted(((storage.nbytes(ColumnFile(name)), name) for name in columns), reverse=True)
         listed = ", ".join(f"{name} {nbytes:,}" for nbytes, name in sizes)
         return TooLarge(
             f"{storage.name} does not fit on {self._device}: its columns need "

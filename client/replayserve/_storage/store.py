@@ -7,12 +7,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .._arrays.columns import parse_columns
-from .description import Storage
+from .description import ColumnFile, Storage
 from .mapping import FileMap
 
 logger = logging.getLogger("replayserve")
 
-_FORMAT_VERSIONS = (1,)
+_FORMAT_VERSIONS = (1, 2)
 
 
 def store_folders(storage: Storage, *, on_any_machine: bool) -> list[Path]:
@@ -29,7 +29,7 @@ def store_folders(storage: Storage, *, on_any_machine: bool) -> list[Path]:
     return [folder for folder in folders if os.path.isfile(folder / "manifest.json")]
 
 
-def map_store(folder: Path, storage: Storage, columns: Collection[str]) -> dict[str, FileMap] | None:
+def map_store(folder: Path, storage: Storage, columns: Collection[str]) -> dict[ColumnFile, FileMap] | None:
     """Map these columns, or return None unless `folder` is readable and holds what `storage` describes."""
     try:
         manifest = json.loads((folder / "manifest.json").read_bytes())
@@ -44,8 +44,9 @@ def map_store(folder: Path, storage: Storage, columns: Collection[str]) -> dict[
         totals = ((commit["fingerprint"], commit["steps"] + commit["episodes"]) for commit in commits)
         if (storage.fingerprint, storage.total_rows) not in totals:
             raise ValueError("it lacks this fingerprint")
-        paths = {name: files / f"{number}.bin" for number, name in enumerate(stored)}
-        return {name: FileMap(paths[name], storage.nbytes(name)) for name in columns}
+        numbers = {name: number for number, name in enumerate(stored)}
+        paths = {file: files / file.name(numbers[file.column]) for file in storage.files_of(columns)}
+        return {file: FileMap(path, storage.nbytes(file)) for file, path in paths.items()}
     except (
         OSError,
         ValueError,

@@ -12,6 +12,7 @@ from replayserve._http.columns import checksum_of
 from replayserve._storage.description import this_machine
 from replayserve.errors import InvalidRequest
 
+from ...model import Array
 from ...store.generation import Generation
 from ...store.manifest import Commit
 from ..context import context_of, service_of
@@ -23,6 +24,7 @@ router = APIRouter(prefix="/v1/datasets", tags=["storage"])
 
 class BytesQuery(PinQuery):
     column: str = Field(examples=["observations"])
+    heap: bool = Field(False, description="Read an encoded column's heap, and not its rows' ranges.")
     start: int = Field(0, ge=0, le=2**62, description="The first byte.")
     stop: int | None = Field(None, ge=0, le=2**62, description="By default, the end of the column.")
 
@@ -43,6 +45,7 @@ async def get_storage(name: Name, query: Annotated[PinQuery, Query()], request: 
             "generation": generation.id,
             "total_rows": commit.rows,
             "columns": generation.header.describe_columns(),
+            "heap_bytes": {name: commit.heap_bytes[name] for name in generation.columns.encoded},
             "machine": this_machine(),
             "folder": _as_text(folder),
             "folder_in_store": _as_text(folder.relative_to(store)) if folder.is_relative_to(store) else None,
@@ -55,11 +58,7 @@ async def get_storage(name: Name, query: Annotated[PinQuery, Query()], request: 
 async def get_bytes(name: Name, query: Annotated[BytesQuery, Query()], request: Request) -> FrameReply:
     """A range of one stored column, as the array `bytes`. `meta.checksum` is their XXH3-128."""
     generation, commit = await service_of(request).look_up(_pinned, request, name, query)
-    if query.column not in generation.columns:
-        raise InvalidRequest(
-            f"there is no column {query.column!r:.100}; choose from: {', '.join(generation.columns):.2000}"
-        )
-    content = generation.columns[query.column][: commit.rows].reshape(-1).view(np.uint8)
+    content = _bytes_of(generation, commit, query)
     content = content[query.start : query.stop]
     context_of(request).admission.admit(request, content.nbytes, 0)
 
@@ -69,6 +68,20 @@ async def get_bytes(name: Name, query: Annotated[BytesQuery, Query()], request: 
         return frame.encode(meta, {"bytes": content})
 
     return await frame_reply(request, render, content.nbytes)
+
+
+def _bytes_of(generation: Generation, commit: Commit, query: BytesQuery) -> Array:
+    arrays, encoded = generation.columns.arrays, generation.columns.encoded
+    offered = encoded if query.heap else generation.header.columns
+    if query.column not in offered:
+        raise InvalidRequest(
+            f"there is no {'encoded ' * query.heap}column {query.column!r:.100}; "
+            f"choose from: {', '.join(offered):.2000}"
+        )
+    if query.heap:
+        return encoded[query.column].heap[: commit.heap_bytes[query.column]]
+    rows = encoded[query.column].ranges if query.column in encoded else arrays[query.column]
+    return rows[: commit.rows].reshape(-1).view(np.uint8)
 
 
 def _pinned(request: Request, name: str, query: PinQuery) -> tuple[Generation, Commit]:

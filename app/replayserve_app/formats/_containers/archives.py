@@ -4,23 +4,16 @@ import shutil
 import stat
 import tempfile
 import zipfile
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath
 
 from replayserve.errors import BadFile
 
 from .folders import is_ignored
 from .input import Input
+from .names import inner_path
 
 # Each member counts this many bytes more than its size, so that very many empty ones exceed the limit too.
 _MEMBER_OVERHEAD = 512
-
-
-def inner_path(name: str) -> PurePosixPath:
-    """Parse `name` as a relative path, and refuse it if it could lead out of the dataset's folder."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    if path.is_absolute() or PureWindowsPath(name).drive or ".." in path.parts or "\0" in name:
-        raise BadFile(f"names the path {name[:200]!r}, which leaves the dataset's folder")
-    return path
 
 
 def checked_members(file: Input, archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:

@@ -9,11 +9,11 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ...model import Array, Column
-from .archives import checked_members, inner_path
+from .archives import checked_members
 from .folders import IMAGE_SUFFIXES, entries
 from .images import decode, frame_by_frame, from_planes, resize_planes
 from .input import Input
-from .names import listed
+from .names import inner_path, listed
 from .rows import Rows
 
 _MAX_FILE_BYTES = 128 << 20

@@ -12,7 +12,7 @@ from .rows import Rows
 
 # Pillow has many more decoders, and some of them run other programs.
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF")
-_MAX_PIXELS = 1 << 25
+MAX_PIXELS = 1 << 25
 _MODES = {"L": "L", "1": "L", "RGBA": "RGBA"}  # Any other mode becomes RGB.
 
 
@@ -22,7 +22,7 @@ def decode(data: bytes, what: str) -> Array:
 
     try:
         with Image.open(io.BytesIO(data), formats=_DECODERS) as image:
-            if image.width * image.height > _MAX_PIXELS:
+            if image.width * image.height > MAX_PIXELS:
                 raise BadFile(f"has an image of {image.width}x{image.height} pixels in {what}: too many")
             if image.mode.startswith(("I", "F")):
                 raise BadFile(f"has an image with more than 8 bits per channel in {what}")

@@ -11,10 +11,13 @@ import h5py
 from replayserve.errors import BadFile, TooLarge
 
 from .hdf5 import audited_arrays, open_hdf5
+from .names import inner_path
 from .npz import npz_arrays
 from .rows import Rows
 
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_LFS_START = b"version https://git-lfs"
+_LFS_REFUSAL = "is a Git LFS pointer, not the data; fetch that with `git lfs pull`"
 
 
 @dataclass
@@ -39,6 +42,18 @@ class Input:
         """Another path of the same dataset, under the same limits and closed along with this one."""
         return Input(path, self.scratch, self.max_bytes, False, self.untrusted, self.resources)
 
+    def member(self, name: str) -> Path:
+        """The file that a dataset's metadata calls `name`, which must lie within this folder."""
+        path = self.path / inner_path(name)
+        if self.untrusted and not path.resolve().is_relative_to(self.path.resolve()):
+            raise BadFile(f"names the path {name[:200]!r}, which leaves the dataset's folder")
+        if not path.is_file():
+            raise BadFile(f"is missing the file {name[:200]!r}")
+        with path.open("rb") as handle:
+            if handle.read(len(_LFS_START)) == _LFS_START:
+                raise BadFile(f"has the file {name[:200]!r}, which {_LFS_REFUSAL}")
+        return path
+
     def check_size(self, expanded: int) -> None:
         """Refuse the file if `expanded`, its size in bytes once unpacked or decoded, is over the limit."""
         if self.max_bytes is not None and expanded > self.max_bytes:
@@ -57,8 +72,8 @@ class Input:
             start = handle.read(1024)
         if not start:
             raise BadFile("is empty")
-        if start.startswith(b"version https://git-lfs"):
-            raise BadFile("is a Git LFS pointer, not the data; fetch that with `git lfs pull`")
+        if start.startswith(_LFS_START):
+            raise BadFile(_LFS_REFUSAL)
         if start.startswith(_PICKLE_STARTS):
             raise BadFile("is a pickle, which is never loaded; save its arrays as HDF5 or .npz")
         if start.startswith(b"\x93NUMPY"):

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath, PureWindowsPath
+
+from replayserve.errors import BadFile
 
 from .rows import Rows
 
@@ -17,6 +20,14 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     """A sort key under which demo_2 comes before demo_10."""
     parts = re.split(r"([0-9]+)", name)
     return [(int(part), "") if i % 2 else (0, part) for i, part in enumerate(parts)]
+
+
+def inner_path(name: str) -> PurePosixPath:
+    """Parse `name` as a relative path, and refuse it if it could lead out of the dataset's folder."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    if path.is_absolute() or PureWindowsPath(name).drive or ".." in path.parts or "\0" in name:
+        raise BadFile(f"names the path {name[:200]!r}, which leaves the dataset's folder")
+    return path
 
 
 def is_under(name: str, *roots: str) -> bool:

@@ -1,19 +1,28 @@
 """Arrays that stay in their file until a range of rows is asked for."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from replayserve.errors import BadFile
 
-from ...model import Array, Column, rows_per_piece
+from ...model import TEXT, Array, Column, rows_per_piece
 
 # Given `start` and `stop`, this returns the rows from `start` up to but not including `stop`.
 Read = Callable[[int, int], Array]
 # Given a row, this yields everything from that row on, in consecutive blocks of any size.
 Blocks = Callable[[int], Iterator[Array]]
+
+# Rows with this dtype are object arrays of `str`. Only the metadata tells it from any other object dtype.
+TEXT_DTYPE = np.dtype(object, metadata={"text": True})
+BYTES_COLUMN = Column(np.dtype(object), ())
+
+
+def as_strings(values: Iterable[str]) -> Array:
+    """An object array of `str`, without the lone surrogates that JSON allows and UTF-8 does not."""
+    return np.fromiter((str(value).encode(errors="replace").decode() for value in values), object)
 
 
 @dataclass(frozen=True)
@@ -26,14 +35,27 @@ class Rows:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     open: Callable[[], Read]
+    # For frames that the file holds as JPEG, PNG or video: the same rows, as the store's encoded ones.
+    source: "Rows | None" = None
 
     @classmethod
     def of(cls, array: Array) -> "Rows":
         return cls(array.shape, array.dtype, lambda: lambda a, b: array[a:b] if array.ndim else array)
 
     @classmethod
+    def of_texts(cls, strings: Iterable[str]) -> "Rows":
+        return replace(cls.of(as_strings(strings)), dtype=TEXT_DTYPE)
+
+    @classmethod
+    def repeated(cls, value: Any, length: int) -> "Rows":
+        """Rows that all have one string, number or array."""
+        if isinstance(value, str):
+            return replace(cls.of(np.broadcast_to(as_strings([value]), length)), dtype=TEXT_DTYPE)
+        return cls.of(np.broadcast_to(value, (length, *np.shape(value))))
+
+    @classmethod
     def zeros(cls, length: int, column: Column) -> "Rows":
-        return cls.of(np.broadcast_to(np.zeros((), column.dtype), (length, *column.shape)))
+        return cls.repeated("" if column.is_text else np.zeros(column.shape, column.dtype), length)
 
     @classmethod
     def sequential(cls, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Blocks) -> "Rows":
@@ -46,7 +68,11 @@ class Rows:
 
     @property
     def column(self) -> Column:
-        return Column(self.dtype, self.shape[1:])
+        return TEXT if self.is_text else Column(self.dtype, self.shape[1:])
+
+    @property
+    def is_text(self) -> bool:
+        return "text" in (self.dtype.metadata or ())
 
     @property
     def is_numeric(self) -> bool:
@@ -64,7 +90,12 @@ class Rows:
             read = self.open()
             return lambda a, b: read(start + a, start + b)
 
-        return Rows((stop - start, *self.shape[1:]), self.dtype, open_range)
+        return Rows(
+            (stop - start, *self.shape[1:]),
+            self.dtype,
+            open_range,
+            self.source and self.source.between(start, stop),
+        )
 
     def map(self, convert: Callable[[Array], Array], column: Column) -> "Rows":
         def open_converted() -> Read:
@@ -121,7 +152,9 @@ def end_to_end(parts: Sequence[Rows]) -> Rows:
 
         return read
 
-    return Rows((starts[-1], *parts[0].shape[1:]), parts[0].dtype, open_joined)
+    sources = [part.source for part in parts if part.source]
+    source = end_to_end(sources) if len(sources) == len(parts) else None
+    return Rows((starts[-1], *parts[0].shape[1:]), parts[0].dtype, open_joined, source)
 
 
 def side_by_side(parts: Sequence[Rows]) -> Rows:

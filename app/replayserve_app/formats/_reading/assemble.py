@@ -7,29 +7,28 @@ import numpy as np
 
 from replayserve.errors import BadFile, InvalidRequest
 
-from ...model import Array, Column, Header, Recording, Warnings, is_observation
+from ...model import TEXT, Array, Column, Header, Recording, Warnings, is_observation
 from ...schema import (
-    column_flaw,
+    REWARD_PARTS,
     implies_discrete,
     is_main,
     is_whole,
     nesting_flaw,
     numbered_branches,
     stored_dtype,
-    stored_shape,
 )
-from .._containers.images import resized
-from .._containers.rows import Rows
 from .attributes import as_attributes
 from .base_options import BaseOptions
-from .checks import one_per_row, skip_column, unused_option
+from .checks import skip_column, unused_option
+from .columns import canonical
+from .image_storage import ImageStorage
 from .pieces import cut_pieces
 from .structure import FileStructure, Run
 
 
 def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recording:
     warnings = structure.warnings
-    runs = [_canonical(run, options, warnings) for run in structure.runs if run.length]
+    runs = [canonical(run, options, warnings) for run in structure.runs if run.length]
     if dropped := len(structure.runs) - len(runs):
         warnings.add("empty_episodes", "Episodes with no rows were dropped.", count=dropped)
     if not runs:
@@ -43,7 +42,7 @@ def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recor
     discrete = _is_discrete(runs, structure, options, actions)
     action_size = _action_size(structure, options, actions, discrete)
     for key, column in columns.items():
-        columns[key] = Column(stored_dtype(key, column.dtype, discrete), column.shape)
+        columns[key] = replace(column, dtype=stored_dtype(key, column.dtype, discrete))
     if discrete:
         check = _discrete_check(options, action_size if actions.width == 1 else None)
         for run in runs:
@@ -51,47 +50,27 @@ def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recor
 
     tuples = numbered_branches(structure.tuples, columns)
     attributes = as_attributes(structure.attributes)
-    header = Header(name, columns, discrete, action_size, tuples, attributes, structure.splits)
-    steps = sum(run.length - structure.alignment.final_row * int(run.ends.sum()) for run in runs)
-    pieces = cut_pieces(replace(structure, runs=runs), columns)
-    return Recording(header, pieces, max(1, steps), structure.alignment.words, warnings)
+    alignment = structure.alignment
+    if "rewards" in alignment.late and "rewards_summed" in warnings.entries:
+        alignment = replace(alignment, late=alignment.late | {REWARD_PARTS})
+    structure = replace(structure, runs=runs, alignment=alignment)
+    storage = ImageStorage(structure, columns, options.image_storage)
+    pieces = storage.encode(cut_pieces(structure, storage.with_own_encoding(columns)))
+    stored = {key: replace(column, codec=storage.codecs.get(key)) for key, column in columns.items()}
+    header = Header(
+        name, stored, discrete, action_size, tuples, attributes, structure.splits, _action_parts(runs)
+    )
+    steps = sum(run.length - alignment.final_row * int(run.ends.sum()) for run in runs)
+    return Recording(header, pieces, max(1, steps), alignment.words, warnings, storage.words)
 
 
-def _canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
-    """A copy of `run` whose usable extras are among its columns, each in the shape that the store keeps."""
-    columns = {}
-    for name, rows in run.columns.items():
-        flaw = column_flaw(name, rows.dtype, rows.shape, run.length)
-        if flaw and not name.startswith("observations/"):
-            raise BadFile(f"cannot be used: {name!r} {flaw}")
-        if flaw:
-            skip_column(warnings, name, flaw)
-        else:
-            columns[name] = rows
-    if not any(map(is_observation, columns)):
-        raise BadFile("has no numeric observations")
-    for name, rows in run.extras.items():
-        if flaw := column_flaw(name, rows.dtype, rows.shape, run.length):
-            skip_column(warnings, name, flaw)
-        else:
-            columns[f"extras/{name}" if is_main(name) else name] = rows
-    if "rewards" not in columns:
-        if "missing_rewards" not in warnings.entries:
-            warnings.add("missing_rewards", "No rewards were recorded, so they are 0.")
-        columns["rewards"] = Rows.zeros(run.length, Column(np.dtype("<f4"), ()))
-    columns = {name: _shaped(name, rows, options) for name, rows in columns.items()}
-    successors = {name: _shaped(name, rows, options) for name, rows in run.successors.items()}
-    return replace(run, columns=columns, extras={}, successors=successors)
-
-
-def _shaped(name: str, rows: Rows, options: BaseOptions) -> Rows:
-    if name == "rewards":
-        return one_per_row(name, rows)
-    if (shape := stored_shape(name, rows.column.shape)) != rows.column.shape:
-        return rows.reshaped(shape)
-    if options.image_size is not None and is_observation(name) and rows.column.is_image:
-        return resized(rows, options.image_size)
-    return rows
+def _action_parts(runs: list[Run]) -> dict[str, list[int]]:
+    parts = runs[0].action_parts
+    for other in (run.action_parts for run in runs if run.action_parts != parts):
+        raise BadFile(
+            f"has episodes that disagree on the parts of an action: {parts!r:.300} and {other!r:.300}"
+        )
+    return parts
 
 
 def _shared_columns(runs: list[Run], warnings: Warnings) -> dict[str, Column]:
@@ -104,7 +83,10 @@ def _shared_columns(runs: list[Run], warnings: Warnings) -> dict[str, Column]:
         if name in columns:
             continue
         shapes = {run.columns[name].column.shape if name in run.columns else None for run in runs}
-        if len(shapes) == 1:
+        kinds = {run.columns[name].is_text for run in runs if name in run.columns}
+        if len(shapes) == 1 and kinds == {True}:
+            columns[name] = TEXT
+        elif len(shapes) == len(kinds) == 1:
             dtype = np.result_type(*{run.columns[name].dtype for run in runs})
             columns[name] = Column(dtype, runs[0].columns[name].column.shape)
         elif is_main(name):

@@ -21,9 +21,9 @@ def flat_structure(
     arrays: Mapping[str, Rows], extras: dict[str, Rows], options: BaseOptions, row_numbering: str = FILE_ROWS
 ) -> FileStructure:
     """Describe arrays that have D4RL's names and a row per step, with all episodes laid end to end."""
-    require(arrays, "actions", "terminals", nested="observations")
+    require(arrays, "terminals", nested="observations")
     observations, successors = branch(arrays, "observations"), branch(arrays, "next_observations")
-    columns = observations | present(arrays, "actions", "rewards")
+    columns = observations | branch(arrays, "actions", "actions") | present(arrays, "rewards")
     flags = present(arrays, "terminals", "timeouts")
     length = common_length(columns | flags | branch(arrays, "next_observations", "next_observations"))
     check_successors(observations, successors, "next_observations")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from replayserve._gather.encoded import in_threads
 from replayserve.errors import BadFile
 
 from ...model import END, Array, Column, Piece, is_observation, rows_per_piece
@@ -65,7 +66,7 @@ class _Cutter:
 
     def piece(self, start: int, stop: int) -> Piece:
         run, self.start = self.run, start
-        block = {name: self._cast(name, read(start, stop)) for name, read in self.readers.items()}
+        block = self._read(start, stop)
         ends, truncated = run.ends[start:stop].copy(), run.truncated[start:stop].copy()
         terminals = run.terminals[start:stop].copy()
         following: dict[str, Array] = {}
@@ -90,11 +91,24 @@ class _Cutter:
         self.open_rows = len(ends) - 1 - int(last[-1]) if len(last) else self.open_rows + len(ends)
         return piece
 
+    def _read(self, start: int, stop: int) -> dict[str, Array]:
+        """Cameras whose frames have to be decoded are read side by side."""
+
+        def read(name: str) -> Array:
+            return self._cast(name, self.readers[name](start, stop))
+
+        cameras = [name for name in self.readers if self.run.columns[name].source]
+        nbytes = max((self.columns[name].row_bytes for name in cameras), default=0) * (stop - start)
+        decoded = dict(zip(cameras, in_threads(read, cameras, nbytes), strict=True))
+        return {name: decoded[name] if name in decoded else read(name) for name in self.readers}
+
     def _cast(self, name: str, rows: Array) -> Array:
-        return np.ascontiguousarray(rows, self.columns[name].dtype)
+        column = self.columns[name]
+        return np.ascontiguousarray(rows, column.dtype) if column.is_array else rows
 
     def _cast_final(self, name: str, rows: Array) -> Array:
-        if is_observation(name) and (flaw := successor_flaw(rows, self.columns[name].dtype)):
+        column = self.columns[name]
+        if is_observation(name) and column.is_array and (flaw := successor_flaw(rows, column.dtype)):
             raise BadFile(f"cannot be used: what follows {name!r} {flaw}")
         return self._cast(name, rows)
 
@@ -102,6 +116,8 @@ class _Cutter:
         """The rows that end no episode although their next observation is not in the row that follows."""
         jumped = np.zeros(len(ends), bool)
         for name, successors in following.items():
+            if not self.columns[name].is_array:
+                continue
             jumped[differing_rows(successors[:-1], block[name][1:], ends[:-1])] = True
             if stop < self.run.length:
                 ahead = self.readers[name](stop, stop + 1)

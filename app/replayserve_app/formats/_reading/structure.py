@@ -22,7 +22,9 @@ class Run:
     record.
     """
 
-    columns: dict[str, Rows]  # These are the observations, the actions and any rewards.
+    # These are the observations, and any actions and rewards. Columns `actions/<part>` are joined in this
+    # order, and text among the observations becomes a column of its own.
+    columns: dict[str, Rows]
     extras: dict[str, Rows]  # These are all other columns. An unusable one is skipped with a warning.
     terminals: Array
     ends: Array
@@ -35,6 +37,7 @@ class Run:
     first_rewards: Rows | None = None
     # Warnings refer to each row by its number here. By default they count from 0, through all runs.
     row_numbers: Array | None = None
+    action_parts: dict[str, list[int]] = field(default_factory=dict)  # For `actions` that come joined.
 
     @property
     def length(self) -> int:
@@ -91,6 +94,8 @@ class FileStructure:
     keep_inner_terminals: bool = False  # By default, terminal flags before an episode's end are cleared.
     discrete_action: bool | None = None  # If this is None, the actions themselves decide.
     untyped: bool = False  # Set this if the format cannot tell integers from floats.
+    # If this is set, the import reports on `image_storage`, and by default does not decode what is huge.
+    is_robot_data: bool = False
     # The remaining fields go into the Header, which describes them.
     action_size: int | None = None
     tuples: list[str] = field(default_factory=list)

@@ -50,7 +50,7 @@ def has_final_values(source: StoredEpisodes, name: str) -> bool:
     """Whether any final row of the column is other than zeros."""
     lengths, size = source.episodes["length"], rows_per_piece([source.header.columns[name]])
     groups = (np.arange(start, min(start + size, len(lengths))) for start in range(0, len(lengths), size))
-    return any(source.read(name, episodes, lengths[episodes]).any() for episodes in groups)
+    return any(np.count_nonzero(source.read(name, episodes, lengths[episodes])) for episodes in groups)
 
 
 def rows_with_final(source: StoredEpisodes) -> Array:

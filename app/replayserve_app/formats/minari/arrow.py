@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
@@ -60,8 +61,10 @@ class _EpisodeFiles:
         while pa.types.is_fixed_size_list(values):
             stored.append(values.list_size)
             values = values.value_type
-        if not (pa.types.is_integer(values) or pa.types.is_floating(values) or pa.types.is_boolean(values)):
-            shape, dtype = tuple(stored), np.dtype(object)  # These are JPEG files, text or ragged lists.
+        if pa.types.is_string(values) or pa.types.is_large_string(values):
+            shape, dtype = tuple(stored), h5py.string_dtype()
+        elif not (pa.types.is_integer(values) or pa.types.is_floating(values) or pa.types.is_boolean(values)):
+            shape, dtype = tuple(stored), np.dtype(object)  # These are JPEG files or ragged lists.
         else:
             dtype = pa.array([], values).to_numpy(zero_copy_only=False).dtype
             if b"shape" in (field.metadata or {}):  # Infos have no Gymnasium space to give their shape.

@@ -13,6 +13,7 @@ from ...stopping import check_wanted
 from .._containers.names import is_under, listed
 from .._writing import Exporter, losses
 from .._writing.episodes import by_episode, extra_names, observation_names, rows_with_final, values_of, walk
+from .._writing.hdf5 import for_hdf5, hdf5_dtype
 
 # This is the oldest release that honours `jpeg_encoding`. Minari opens only the versions that it knows.
 _MINARI_VERSION = "0.5.4"
@@ -71,8 +72,9 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
                 block = block[:, 0] if name == "actions" and action_space["type"] == "Discrete" else block
                 for i, in_piece, in_episode in by_episode(all_episodes[wanted], all_steps[wanted]):
                     shape = (int(lengths[i]), *block.shape[1:])
-                    dataset = file.require_dataset(f"episode_{numbers[i]}/{key}", shape, block.dtype)
-                    dataset[in_episode] = block[in_piece]
+                    dtype = hdf5_dtype(header.columns[name])
+                    dataset = file.require_dataset(f"episode_{numbers[i]}/{key}", shape, dtype)
+                    dataset[in_episode] = for_hdf5(block[in_piece])
 
     name = re.sub(r"[^-\w]", "-", path.name) or "dataset"
     carried = {key: header.attributes.get(key) for key in _TEXT_METADATA if header.format == "minari"}

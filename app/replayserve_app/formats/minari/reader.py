@@ -5,6 +5,7 @@ The metadata is treated as plain data. Nothing named in its `env_spec` is ever i
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ...model import Array, Column, Warnings
+from ...model import Array, Column
+from .._containers.encoded import encoded_images
 from .._containers.images import decode, frame_by_frame
 from .._containers.input import Input
 from .._containers.names import branch, by_group, is_under, natural_order, without
-from .._containers.rows import Rows, end_to_end, side_by_side
+from .._containers.rows import Rows, end_to_end
+from .._containers.texts import as_text, flaw_of_text, holds_text
 from .._reading.base_options import BaseOptions
 from .._reading.checks import common_length, load_flags, require
 from .._reading.structure import Alignment, FileStructure, Format, Run
@@ -74,13 +77,11 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     if isinstance(stated := metadata.get("total_episodes"), int | np.integer) and stated > len(episodes):
         raise BadFile(f"is incomplete: its metadata counts {stated} episodes, but it has {len(episodes)}")
 
-    warnings = Warnings()
-    runs = [_run(episodes[name], name, spaces, warnings) for name in sorted(episodes, key=natural_order)]
+    runs = [_run(episodes[name], name, spaces) for name in sorted(episodes, key=natural_order)]
     return FileStructure(
         runs,
         _ALIGNMENT,
-        warnings,
-        _ROW_NUMBERING,
+        row_numbering=_ROW_NUMBERING,
         discrete_action=True if spaces.action_size else None,
         action_size=spaces.action_size,
         tuples=spaces.tuples,
@@ -97,7 +98,7 @@ def _load_metadata(paths: list[Path]) -> dict[str, Any]:
     return {}
 
 
-def _run(stored: dict[str, Rows], where: str, spaces: Spaces, warnings: Warnings) -> Run:
+def _run(stored: dict[str, Rows], where: str, spaces: Spaces) -> Run:
     arrays = {key: _decoded(rows, spaces.shapes.get(key), f"{where}/{key}") for key, rows in stored.items()}
     require(arrays, "terminations", "truncations", nested="observations", where=where)
     require(arrays, nested="actions", where=where)
@@ -106,7 +107,8 @@ def _run(stored: dict[str, Rows], where: str, spaces: Spaces, warnings: Warnings
     if (length := common_length(columns, where)) != steps + 1:
         raise BadFile(f"has columns of unequal length in {where}: {steps} steps but {length} observations")
 
-    columns["actions"] = _padded(_actions(branch(arrays, "actions", "actions"), warnings))
+    actions = branch(arrays, "actions", "actions")
+    columns |= {name: _padded(actions[name]) for name in sorted(actions, key=natural_order)}
     if "rewards" in arrays:
         columns["rewards"] = _padded(arrays["rewards"])
     extras = without(arrays, "observations", *_STEP_KEYS)
@@ -118,18 +120,9 @@ def _run(stored: dict[str, Rows], where: str, spaces: Spaces, warnings: Warnings
 
 def _padded(rows: Rows) -> Rows:
     """Append a final row of zeros, so that a column of T rows is as long as the observations."""
-    return end_to_end([rows, Rows.zeros(1, rows.column)]) if rows.is_numeric else rows
-
-
-def _actions(members: dict[str, Rows], warnings: Warnings) -> Rows:
-    if "actions" in members:
-        return members["actions"]
-    names = sorted(members, key=natural_order)
-    if text := [name for name in names if not members[name].is_numeric]:
-        raise BadFile(f"has actions that are not numeric: {text[0]!r}")
-    if "actions_joined" not in warnings.entries:
-        warnings.add("actions_joined", f"The nested actions were joined into one vector: {', '.join(names)}.")
-    return side_by_side([members[name] for name in names])
+    if holds_text(rows) and not flaw_of_text("text", rows, rows.length):
+        rows = as_text(rows)
+    return end_to_end([rows, Rows.zeros(1, rows.column)]) if rows.is_numeric or rows.is_text else rows
 
 
 def _decoded(rows: Rows, shape: tuple[int, ...] | None, what: str) -> Rows:
@@ -151,7 +144,9 @@ def _decoded(rows: Rows, shape: tuple[int, ...] | None, what: str) -> Rows:
             raise BadFile(f"has a frame of {list(pixels.shape)} in {what}, which should be {column}")
         return pixels.reshape(column.shape)
 
-    return frame_by_frame(rows, frame, column.shape)
+    frames = frame_by_frame(rows, frame, column.shape)
+    has_jpeg_layout = len(column.shape) == 2 or column.channels_last
+    return replace(frames, source=encoded_images(rows, column, what).source) if has_jpeg_layout else frames
 
 
 FORMAT = Format("minari", ("folder", "hdf5"), _recognises, _read, implied=_IMPLIED, companions=_companions)

@@ -1,0 +1,3 @@
+"""LeRobot: a folder with `meta/info.json`, its steps in Parquet, and its cameras as MP4 or as images."""
+
+from .reader import FORMAT as FORMAT
