@@ -87,12 +87,14 @@ def as_arrays(episodes):
     return arrays
 
 
+def map_dict(function, value):
+    if isinstance(value, dict):
+        return {key: map_dict(function, member) for key, member in value.items()}
+    return function(value)
+
+
 def zeros_like(value):
-    return (
-        {key: zeros_like(member) for key, member in value.items()}
-        if isinstance(value, dict)
-        else np.zeros_like(value)
-    )
+    return map_dict(np.zeros_like, value)
 
 
 def observation_at(episode, step, n_frames=1, frame_padding="zero"):
@@ -153,14 +155,38 @@ def window(episode, start, length, padding="zero", return_gamma=1.0, **stacking)
             "observations": observation_at(episode, t, **stacking),
             "next_observations": observation_at(episode, t + 1, **stacking),
             "actions": episode.actions[t],
+            "next_actions": episode.actions[t + 1]
+            if t + 1 < len(episode)
+            else zeros_like(episode.actions[0]),
             "rewards": [episode.rewards[t]],
             "terminals": [episode.terminals[t]],
+            "timeouts": [episode.truncated and t == len(episode) - 1],
             "returns_to_go": [return_to_go(episode, t, return_gamma)],
             "timesteps": t + episode.first_timestep,
             "costs": episode.costs[t],
         }
         places.append((row if place == t or padding == "edge" else zeros_like(row)) | {"masks": place == t})
     return stack(places)
+
+
+def anchored(episode, anchor, offsets, **options):
+    """The window of step `anchor`. A key of `offsets` is a field, or a member of the observations."""
+
+    def step_at(offset):
+        return map_dict(lambda rows: rows[0], window(episode, anchor + offset, 1, "edge", **options))
+
+    row, masks = step_at(0), {}
+    for key in sorted(offsets):  # a branch comes before its members, which then override it
+        steps = stack([step_at(offset) for offset in offsets[key]])
+        field, _, member = key.partition("/")
+        if not member:
+            row[field], masks[field] = steps[field], steps["masks"]
+            continue
+        if not isinstance(masks.setdefault(field, {}), dict):
+            masks[field] = dict.fromkeys(row[field], masks[field])
+        row[field][member], masks[field][member] = steps[field][member], steps["masks"]
+    del row["masks"]
+    return row | {"masks": masks} if masks else row
 
 
 def window_starts(episode, length, pad_before=0, pad_after=0):

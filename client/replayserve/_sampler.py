@@ -100,7 +100,12 @@ class Sampler(ABC):
         return self._iterate("sample", {"batch_size": batch_size, **options}, device)
 
     def sample_windows(
-        self, batch_size: int, length: int, *, device: Any = None, **options: Unpack[SampleWindowsOptions]
+        self,
+        batch_size: int,
+        length: int | None = None,
+        *,
+        device: Any = None,
+        **options: Unpack[SampleWindowsOptions],
     ) -> TrajectoryMiniBatch:
         """One random batch of windows, with fields of shape `(batch_size, length, ...)`.
 
@@ -110,23 +115,39 @@ class Sampler(ABC):
         return self._one("windows", {"batch_size": batch_size, "length": length, **options}, device)
 
     def take_windows(
-        self, indices: Any, length: int, *, device: Any = None, **options: Unpack[TakeWindowsOptions]
+        self,
+        indices: Any,
+        length: int | None = None,
+        *,
+        device: Any = None,
+        **options: Unpack[TakeWindowsOptions],
     ) -> TrajectoryMiniBatch:
         """These windows in this order, with fields of shape `(len(indices), length, ...)`.
 
         A dataset numbers its windows through all episodes, and a buffer knows each by the id of its first
-        real step. It raises what `sample` does, and `InvalidRequest` for a window that is not there.
+        real step. With `offsets` in place of `length`, an index is the number or the id of the anchor step.
+        It raises what `sample` does, and `InvalidRequest` for a window that is not there.
         """
         return self._one("windows", {"indices": indices, "length": length, **options}, device)
 
     def window_batches(
-        self, batch_size: int, length: int, *, device: Any = None, **options: Unpack[WindowBatchesOptions]
+        self,
+        batch_size: int,
+        length: int | None = None,
+        *,
+        device: Any = None,
+        **options: Unpack[WindowBatchesOptions],
     ) -> BatchIterator[TrajectoryMiniBatch]:
         """An iterator over batches of windows: runs of `length` steps, each within one episode.
 
         Fields have the shape `(batch_size, length, ...)`, and `TrajectoryMiniBatch` lists them. `pad_before`
-        and `pad_after` let a window overhang its episode, where `masks` is 0. The other options and the
-        errors are those of `batches`, without `n_steps`, `gamma` and `reward_timing`.
+        and `pad_after` let a window overhang its episode, where `masks` is 0.
+
+        With `offsets` in place of `length`, such as `{"observations": [-1, 0], "actions": range(16)}`, every
+        step anchors one window, and only the fields named there have a time axis.
+
+        The other options and the errors are those of `batches`, without `n_steps`, `gamma` and
+        `reward_timing`.
         """
         return self._iterate("windows", {"batch_size": batch_size, "length": length, **options}, device)
 

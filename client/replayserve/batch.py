@@ -77,6 +77,8 @@ class MiniBatch:
 class TrajectoryMiniBatch(MiniBatch):
     """`B` windows of `K` consecutive steps, each within one episode. These are the default fields.
 
+    With `offsets`, only the fields named there have the axis `K`, and `masks` is nested like those names.
+
     Attributes:
         observations: `(B, K, ...)`, or a dict or a tuple of such arrays.
         actions: `(B, K, A)`, and int64 if discrete.

@@ -5,7 +5,7 @@ The server checks all values but `gather`, and raises `InvalidRequest` for a bad
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, SupportsIndex, TypedDict
 
 PathLike = str | os.PathLike[str]
 Order = Literal["uniform", "shuffled", "sequential"]
@@ -142,6 +142,18 @@ class PaddingOptions(TypedDict, total=False):
     lengths: Mapping[str, int] | None
 
 
+class OffsetOptions(TypedDict, total=False):
+    """Which steps a window has, in place of its `length`.
+
+    Attributes:
+        offsets: Every step anchors one window. The fields, columns or branches named here have the steps at
+            these distances from the anchor, clamped to the episode. The others have the anchor's row, with no
+            time axis. `masks` is nested like these keys.
+    """
+
+    offsets: Mapping[str, Iterable[SupportsIndex]] | None
+
+
 class SeriesOptions(TypedDict, total=False):
     """Which batches of which series are drawn.
 
@@ -188,7 +200,7 @@ class BatchesOptions(TakeOptions, IteratorOptions):
     """The options of `batches`."""
 
 
-class TakeWindowsOptions(CommonOptions, FieldOptions, PaddingOptions):
+class TakeWindowsOptions(CommonOptions, FieldOptions, PaddingOptions, OffsetOptions):
     """The options of `take_windows`."""
 
 

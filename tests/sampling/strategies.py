@@ -31,6 +31,11 @@ stackings = st.fixed_dictionaries(
         "return_gamma": st.sampled_from([1.0, 0.5]),
     }
 )
+_PER_STEP = """observations observations/pixels observations/state next_observations next_observations/pixels
+    actions next_actions rewards terminals timeouts returns_to_go timesteps costs"""
+offsets = st.dictionaries(
+    st.sampled_from(_PER_STEP.split()), st.lists(st.integers(-8, 8), min_size=1, max_size=4), max_size=4
+)
 
 
 def stored(client, name, parts):

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import oracle
 import replayserve
+from gathering.support import as_bytes
 from harness import needs_cuda
-from sampling.strategies import recipes, seen_through, stackings, stored
+from sampling.strategies import offsets, recipes, seen_through, stackings, stored
 
 
 @settings(max_examples=120)
@@ -56,6 +57,20 @@ def test_windows(any_client, name, parts, recipe, options, length, padding, data
         len(rows) + 3, order="sequential", epochs=1, fields=list(rows[0]), lengths=lengths, **options, **pads
     )
     oracle.assert_close(batch.as_dict(), expected)
+
+
+@settings(max_examples=50)
+@given(oracle.datasets(), recipes, stackings, offsets)
+def test_offsets_in_every_place(client, name, parts, recipe, options, offsets):
+    view, episodes = seen_through(*stored(client, name, parts), recipe)
+    options |= {"offsets": offsets}
+    rows = [oracle.anchored(e, t, **options) for e in episodes for t in range(len(e))]
+    options |= {"fields": list(rows[0])}
+    (batch,) = view.window_batches(len(rows) + 3, order="sequential", epochs=1, gather="server", **options)
+    oracle.assert_close(batch.as_dict(), oracle.stack(rows))
+    for gather, device in [("server", "cpu"), ("trainer", None), ("device", "cpu")]:
+        taken = view.take_windows(range(len(rows)), gather=gather, device=device, **options)
+        assert as_bytes(taken) == as_bytes(batch), gather
 
 
 @settings(max_examples=40)

@@ -84,7 +84,7 @@ def _plan(
 def _rows_and_work(population: Population, request: Draw, spec: BatchSpec) -> tuple[int, float]:
     assert isinstance(request, TransitionContent | WindowContent)
     longest = population.table.longest
-    steps = request.length if isinstance(request, WindowContent) else min(request.n_steps, longest)
+    steps = (request.length or 1) if isinstance(request, WindowContent) else min(request.n_steps, longest)
     return population.estimate(
         request.count * max(steps, spec.item_rows), has_returns="returns_to_go" in spec.names
     )

@@ -1,6 +1,6 @@
 """Every field that a batch can have, in one table. A new field is one entry in `FIELDS`, and its planners."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..model import Array
 from . import plan_kernels
 from .items import Items, Transitions, Windows
 from .options import BatchContent, TransitionContent
-from .spans import EPISODE_ID, FIRST_TIMESTEP, HAS_FINAL, HAS_LAST_ACTION
+from .spans import EPISODE_ID, FIRST_TIMESTEP, FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH, TRUNCATED
 
 Planner = Callable[[Any, "ArraySpec"], Array]
 
@@ -23,10 +23,16 @@ class ArraySpec:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # without the batch axis
     planner: Planner
-    length: int | None = None  # how many steps of each window are sent
+    offsets: Sequence[int] | None = None  # the steps on its time axis; see `WindowContent.offsets_of`
     column: str | None = None  # the column that it is gathered from, if any
     n_frames: int = 1
     channels_last: bool = False
+    per_step: bool = True  # False if a whole window has a single value
+
+    @property
+    def item_rows(self) -> int:
+        """How many rows of the table it takes for one item."""
+        return self.n_frames * len(self.offsets or (0,))
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Field:
     """A field of a batch. It is offered for the kinds of item that it has a planner for.
 
     A planner returns the values of all items, in any shape that has the right size. For windows, those are
-    the values of the first `array.length` steps. If the field has a `column`, its planner returns the rows to
+    the values of the steps at `array.offsets`. If the field has a `column`, its planner returns the rows to
     gather instead.
     """
 
@@ -52,12 +58,12 @@ class Field:
 
 
 def own_rows(items: Items, array: ArraySpec) -> Array:
-    return items.rows(array.length, array.n_frames)
+    return items.rows(array.offsets, array.n_frames)
 
 
 def _next_rows(items: Items, array: ArraySpec) -> Array:
     return items.rows(
-        array.length, array.n_frames, HAS_LAST_ACTION if array.column == "actions" else HAS_FINAL
+        array.offsets, array.n_frames, HAS_LAST_ACTION if array.column == "actions" else HAS_FINAL
     )
 
 
@@ -75,19 +81,25 @@ def _rewards(items: Transitions, array: ArraySpec) -> Array:
 
 
 def _window_rewards(items: Windows, array: ArraySpec) -> Array:
-    return items.table.rewards_at(items.rows(array.length))
+    return items.table.rewards_at(items.rows(array.offsets))
 
 
 def _window_terminals(items: Windows, array: ArraySpec) -> Array:
-    rows = items.rows(array.length)
+    rows = items.rows(array.offsets)
     terminals = np.empty(len(rows), np.float32)
     plan_kernels.flags_at(items.table.terminals, rows, terminals)
     return terminals
 
 
+def _window_timeouts(items: Windows, array: ArraySpec) -> Array:
+    spans = items.table.spans[items.picks.episodes]
+    is_last = items.places(array.offsets).steps == spans[:, LENGTH, None] - 1
+    return is_last & (spans[:, FLAGS, None] & TRUNCATED != 0)
+
+
 def _returns_to_go(items: Items, array: ArraySpec) -> Array:
     returns = items.population.returns_to_go(items.content.return_gamma)
-    return returns.at(items.table, items.picks.episodes, items.rows(array.length))
+    return returns.at(items.table, items.picks.episodes, items.rows(array.offsets))
 
 
 def _timesteps(items: Transitions, array: ArraySpec) -> Array:
@@ -95,12 +107,12 @@ def _timesteps(items: Transitions, array: ArraySpec) -> Array:
 
 
 def _window_timesteps(items: Windows, array: ArraySpec) -> Array:
-    steps = items.steps[:, : array.length]
+    steps = items.places(array.offsets).steps
     return np.where(steps < 0, 0, steps + items.table.spans[items.picks.episodes, FIRST_TIMESTEP, None])
 
 
 def _masks(items: Windows, array: ArraySpec) -> Array:
-    return items.masks[:, : array.length]
+    return items.places(array.offsets).masks
 
 
 def _indices(items: Items, array: ArraySpec) -> Array:
@@ -132,6 +144,9 @@ FIELDS = [
     Field("masks", None, _masks, np.float32, (), reserved=True),
     Field("indices", _indices, _indices, np.int64, (), per_step=False, reserved=True),
     Field("episode_ids", _episode_ids, _episode_ids, np.int64, (), per_step=False, reserved=True),
+    # Windows gained these later than transitions, so for them the names are not reserved.
+    Field("next_actions", None, _next_rows, column="actions"),
+    Field("timeouts", None, _window_timeouts),
     Field("weights", _weights, _weights, per_step=False, option="beta"),
 ]
 

@@ -1,10 +1,12 @@
 """The options of a sample request: which items to draw, and what to send of each."""
 
 import random
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from replayserve._arrays.nesting import branches_of
 from replayserve.options import Order, Padding, RewardTiming
 
 from .recipe import MAX_SEED, Indices, Recipe, Seed, Strict
@@ -12,6 +14,9 @@ from .recipe import MAX_SEED, Indices, Recipe, Seed, Strict
 Count = Annotated[int, Field(ge=1, le=2**53)]
 Length = Annotated[int, Field(ge=1, le=2**31)]
 Discount = Annotated[float, Field(ge=0, le=1)]
+Offsets = Annotated[
+    tuple[Annotated[int, Field(ge=-(2**31), le=2**31)], ...], Field(min_length=1, fail_fast=True)
+]
 
 
 class Draw(Strict):
@@ -110,14 +115,35 @@ class TransitionContent(BatchContent):
 
 
 class WindowContent(BatchContent):
-    length: Length = Field(description="Steps per window.")
+    length: Length | None = Field(None, description="Steps per window. Required unless `offsets` is given.")
+    offsets: dict[str, Offsets] | None = Field(
+        None,
+        max_length=1024,
+        description="Every step anchors one window. These fields have the steps at these distances from it, "
+        "clamped to the episode, and the others have the anchor's row.",
+    )
     pad_before: int = Field(0, ge=0, description="A window may start this many steps before its episode.")
     pad_after: int = Field(0, ge=0, description="A window may end this many steps after its episode.")
     padding: Padding = "zero"
     lengths: dict[str, Length] | None = Field(None, description="Send only the first steps of these fields.")
 
     @model_validator(mode="after")
+    def _check_offsets(self) -> "WindowContent":
+        if self.offsets is None:
+            return self
+        for name in ("length", "lengths", "pad_before", "pad_after"):
+            if getattr(self, name):
+                raise ValueError(f"offsets say which steps a window has, so leave out {name}")
+        if self.padding == "zero" and "padding" in self.model_fields_set:
+            raise ValueError("offsets are clamped to the episode, so leave out padding='zero', and use masks")
+        return self
+
+    @model_validator(mode="after")
     def _check_lengths(self) -> "WindowContent":
+        if self.length is None:
+            if self.offsets is None:
+                raise ValueError("give length, or offsets")
+            return self
         for name, pad in (("pad_before", self.pad_before), ("pad_after", self.pad_after)):
             if pad >= self.length:
                 raise ValueError(f"{name} is {pad}, and must be below length, {self.length}")
@@ -128,12 +154,25 @@ class WindowContent(BatchContent):
 
     @property
     def shape_key(self) -> tuple[Any, ...]:
-        return super().shape_key, self.length, tuple((self.lengths or {}).items())
+        return super().shape_key, self.length, tuple((self.offsets or self.lengths or {}).items())
 
     @property
     def shortest_episode(self) -> int:
         """The length of an episode that has exactly one window. Each further step adds one."""
-        return self.length - self.pad_before - self.pad_after
+        return (self.length or 1) - self.pad_before - self.pad_after
+
+    def offsets_of(self, name: str) -> Sequence[int] | None:
+        """Return the steps that the array `name` has, counted from its window's start or anchor.
+
+        None stands for the anchor alone, with no time axis. The result is hashable, and takes no more memory
+        than the request did, since the limits have yet to be checked.
+        """
+        nearest_first = reversed(branches_of(name))
+        if self.length is None:
+            offsets = self.offsets or {}
+            return next((offsets[branch] for branch in nearest_first if branch in offsets), None)
+        lengths = self.lengths or {}
+        return range(next((lengths[branch] for branch in nearest_first if branch in lengths), self.length))
 
 
 class TransitionRequest(TransitionContent, DatasetDraw):

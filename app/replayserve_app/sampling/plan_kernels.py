@@ -86,15 +86,15 @@ def outcomes(
         out[5, i] = step < spans[episode, LENGTH]
 
 
-@kernel((_SPANS, _INDICES, _INDICES, int64, boolean, writes(int64, 2), writes(float32, 2)))
+@kernel((_SPANS, _INDICES, _INDICES, _INDICES, boolean, writes(int64, 2), writes(float32, 2)))
 def window_steps(
-    spans: Array, episodes: Array, windows: Array, pad_before: int, edge: bool, steps: Array, masks: Array
+    spans: Array, episodes: Array, windows: Array, offsets: Array, edge: bool, steps: Array, masks: Array
 ) -> None:
-    """Write the step at each place of each window. Padding gets -1 or, with `edge`, the nearest step."""
+    """Write the step at each offset of each window. Padding gets -1 or, with `edge`, the nearest step."""
     for i in range(len(windows)):
         last = spans[episodes[i], LENGTH] - 1
         for place in range(steps.shape[1]):
-            step = windows[i] - pad_before + place
+            step = windows[i] + offsets[place]
             real = 0 <= step <= last
             masks[i, place] = real
             steps[i, place] = min(max(step, 0), last) if real or edge else -1

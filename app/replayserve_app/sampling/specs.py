@@ -1,6 +1,8 @@
 """Which arrays a request's batches have, and their dtypes and shapes, known before any item is chosen."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import dropwhile
 from math import prod
 
 import numpy as np
@@ -23,29 +25,40 @@ class BatchSpec:
 
     def __init__(self, table: EpisodeTable, content: BatchContent):
         header, offered = table.header, _offered_arrays(table.header, content)
-        asked = content.fields or default_fields(content)
+        offsets = content.offsets if isinstance(content, WindowContent) else None
+        named = content.fields or list(offsets or ())
+        asked = content.fields or [*default_fields(content), *named]
         if not table.has_whole_episodes:
-            if content.fields and "returns_to_go" in asked:
+            if "returns_to_go" in named:
                 raise InvalidRequest("returns_to_go needs a buffer made with complete_episodes_only=True")
             asked = [name for name in asked if name != "returns_to_go"]
         if isinstance(content, WindowContent) and content.lengths:
-            choose(content.lengths, [name for name, array in offered.items() if array.length], "lengths")
+            choose(content.lengths, [name for name, array in offered.items() if array.per_step], "lengths")
+        branches = [prefix + branch for branch in header.tuples for prefix in ("", "next_", "extras/")]
+        if offsets is not None:
+            masks = _masks_by_key(offered.pop("masks"), offered, offsets)
+            branches += [f"masks/{branch}" for branch in whole_tuples(branches, masks, offered)]
+            offered |= {array.name: array for array in masks.values()}
+            if not masks and not content.fields:
+                asked = [name for name in asked if name != "masks"]
         added = [field.name for field in FIELDS if _is_added(field, content) and field.name in offered]
         self.names = choose([*asked, *added], offered)
         self.arrays = sorted(map(offered.__getitem__, self.names), key=lambda array: array.column is None)
         self.item_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in self.arrays)
-        self.item_rows = max(array.n_frames * (array.length or 1) for array in self.arrays)
+        widest_last = sorted(self.arrays, key=lambda array: array.item_rows)
+        rows_by_offsets = {array.offsets: array.item_rows for array in widest_last}.values()
+        # The arrays of a window with a `length` all lie within that one run of steps.
+        self.item_rows = max(rows_by_offsets) if offsets is None else sum(rows_by_offsets)
         # What one item adds to a plan: the values that are computed, and the numbers of the rows to gather.
         computed = [array for array in self.arrays if array.column is None]
         self.item_value_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in computed)
         # Columns share their rows if they are planned alike. Actions have successors of their own.
         row_sets = {
-            (array.n_frames * (array.length or 1), array.planner, array.n_frames, array.column == "actions")
+            (array.item_rows, array.offsets, array.planner, array.n_frames, array.column == "actions")
             for array in self.arrays
             if array.column
         }
         self.item_gathered_rows = sum(count for count, *_ in row_sets)
-        branches = [prefix + branch for branch in header.tuples for prefix in ("", "next_", "extras/")]
         self.tuples = whole_tuples(branches, self.names, offered)
 
 
@@ -106,6 +119,24 @@ def _offered_arrays(header: Header, content: BatchContent) -> dict[str, ArraySpe
     return {array.name: array for array in arrays}
 
 
+def _masks_by_key(
+    mask: ArraySpec, offered: Mapping[str, ArraySpec], offsets: Collection[str]
+) -> dict[str, ArraySpec]:
+    """Return a copy of `mask` for each key of `offsets`, by the branch that it is the mask of.
+
+    A name cannot be both an array and a branch. So a key that has another below it leaves its mask to each of
+    its members.
+    """
+    per_step = [name for name, array in offered.items() if array.per_step]
+    divided = {branch for key in offsets for branch in branches_of(key)[:-1]}
+    masks = {}
+    for name in choose(offsets, per_step, "offsets"):
+        from_key = dropwhile(lambda branch: branch not in offsets, branches_of(name))
+        branch, steps = next(each for each in from_key if each not in divided), offered[name].offsets
+        masks[branch] = replace(mask, name=f"masks/{branch}", shape=_with_steps(steps, ()), offsets=steps)
+    return masks
+
+
 def _root(name: str) -> str:
     return name.partition("/")[0]
 
@@ -124,17 +155,17 @@ def _arrays_of(field: Field, header: Header, content: BatchContent) -> list[Arra
             for column in header.columns
             if in_branch(column, field.column)
         ]
-    length = _steps_sent(content, field.name) if field.per_step else None
-    shape = (length, *field.shape) if length else field.shape
-    return [ArraySpec(field.name, np.dtype(field.dtype), shape, planner, length)]
+    offsets = _steps_sent(content, field.name) if field.per_step else None
+    shape = _with_steps(offsets, field.shape)
+    return [ArraySpec(field.name, np.dtype(field.dtype), shape, planner, offsets, per_step=field.per_step)]
 
 
-def _steps_sent(content: BatchContent, name: str) -> int | None:
-    if not isinstance(content, WindowContent):
-        return None
-    lengths = content.lengths or {}
-    nearest_first = reversed(branches_of(name))
-    return next((lengths[branch] for branch in nearest_first if branch in lengths), content.length)
+def _steps_sent(content: BatchContent, name: str) -> Sequence[int] | None:
+    return content.offsets_of(name) if isinstance(content, WindowContent) else None
+
+
+def _with_steps(offsets: Sequence[int] | None, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (len(offsets), *shape) if offsets else shape
 
 
 def _column_array(
@@ -151,6 +182,6 @@ def _column_array(
         shape = (*shape[:2], shape[2] * n_frames)
     elif n_frames > 1:
         shape = (n_frames * prod(shape[:-2]), *shape[-2:])
-    length = _steps_sent(content, name)
-    shape = (length, *shape) if length else shape
-    return ArraySpec(name, dtype, shape, planner, length, source, n_frames, column.channels_last)
+    offsets = _steps_sent(content, name)
+    shape = _with_steps(offsets, shape)
+    return ArraySpec(name, dtype, shape, planner, offsets, source, n_frames, column.channels_last)
