@@ -1,11 +1,12 @@
 """Batches the slow, obvious way: lists of steps and plain loops, sharing no code with the server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from hypothesis import strategies as st
 
 IMAGE_SHAPES = [(1, 5, 6), (2, 5, 5), (5, 6, 3), (6, 5, 1), (5, 5, 2), (3, 4)]
+TASKS = ["push", "öffne", ""]
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Episode:
     final: dict | None
     truncated: bool
     first_timestep: int = 0
+    labels: dict = field(default_factory=dict)  # more columns, each a list with a value for each step
 
     def __len__(self):
         return len(self.rewards)
@@ -60,6 +62,11 @@ def datasets(draw):
                     costs=list(rng.normal(size=length).astype(np.float32)),
                     final=observation() if has_final else None,
                     truncated=end in ("truncated", "both"),
+                    labels={
+                        "task": rng.choice(TASKS, length, p=[0.7, 0.2, 0.1]).tolist(),
+                        "success": (rng.random(length) < 0.3).tolist(),
+                        "stage": rng.integers(4, size=length).tolist(),
+                    },
                 )
             )
         parts.append((episodes, {"episode_ends": "timeouts"} if inner_terminals else {}))
@@ -81,6 +88,9 @@ def as_arrays(episodes):
         for name in ("observations", "actions", "rewards", "terminals")
     }
     arrays["extras"] = {"costs": stack([cost for e in episodes for cost in e.costs])}
+    arrays["extras"] |= {
+        name: [row for e in episodes for row in e.labels[name]] for name in episodes[0].labels
+    }
     arrays["timeouts"] = np.array([e.truncated and t == len(e) - 1 for e in episodes for t in range(len(e))])
     if episodes[0].final is not None:
         arrays["next_observations"] = stack([row for e in episodes for row in [*e.observations[1:], e.final]])
@@ -164,6 +174,7 @@ def window(episode, start, length, padding="zero", return_gamma=1.0, **stacking)
             "returns_to_go": [return_to_go(episode, t, return_gamma)],
             "timesteps": t + episode.first_timestep,
             "costs": episode.costs[t],
+            **{name: values[t] for name, values in episode.labels.items()},
         }
         places.append((row if place == t or padding == "edge" else zeros_like(row)) | {"masks": place == t})
     return stack(places)
@@ -195,6 +206,11 @@ def window_starts(episode, length, pad_before=0, pad_after=0):
 
 def viewed(episodes, recipe):
     """All of a recipe but its random choices, `split` and `subsample`."""
+    for name, wanted in recipe.get("where", {}).items():
+        wanted = wanted if isinstance(wanted, list) else [wanted]
+        episodes = [e for e in episodes if any(value in wanted for value in e.labels[name])]
+    if max(recipe.get("episodes", [0])) >= len(episodes):
+        return []
     chosen = [e for number, e in enumerate(episodes) if number in recipe.get("episodes", [number])]
     chosen = [
         e
@@ -223,7 +239,16 @@ def viewed(episodes, recipe):
                 low + (1 - low) * (x - values.min(0)) / np.where(spread > 0, spread, 1),
                 x - values.min(0),
             )
+        if how == "quantile":
+            first, last = np.quantile(values, [0.01, 0.99], axis=0)
+            return lambda x: (x - (first + last) / 2) / np.where(last > first, (last - first) / 2, 1)
         return lambda x: x
+
+    def then_by_column(earlier, values, *nearest_first):
+        methods = recipe.get("normalize", {})
+        how = next((methods[key] for key in nearest_first if key in methods), None)
+        later = normaliser(list(map(earlier, values)), how, -1.0)
+        return lambda x: later(earlier(x))
 
     clipped = [clip(np.array(e.rewards), recipe.get("reward_clip")) for e in chosen]
     reward = normaliser(np.concatenate(clipped), recipe.get("reward_normalize"))
@@ -232,10 +257,14 @@ def viewed(episodes, recipe):
         if not spread:
             return []
         reward = lambda r: r / spread  # noqa: E731
-    state = normaliser(
-        [o["state"] for e in chosen for o in e.observations], recipe.get("observation_normalize")
+    states, actions = (
+        [o["state"] for e in chosen for o in e.observations],
+        [a for e in chosen for a in e.actions],
     )
-    action = normaliser([a for e in chosen for a in e.actions], recipe.get("action_normalize"), -1.0)
+    state = normaliser(states, recipe.get("observation_normalize"))
+    state = then_by_column(state, states, "observations/state", "observations")
+    action = then_by_column(normaliser(actions, recipe.get("action_normalize"), -1.0), actions, "actions")
+    cost = then_by_column(lambda x: x, [cost for e in chosen for cost in e.costs], "costs")
 
     def observation(o):
         return o and o | {"state": state(o["state"])}
@@ -248,12 +277,20 @@ def viewed(episodes, recipe):
             ],
             rewards=list(reward(rewards) * recipe.get("reward_scale", 1) + recipe.get("reward_shift", 0)),
             terminals=e.terminals,
-            costs=e.costs,
+            costs=list(map(cost, e.costs)),
             final=observation(e.final),
             truncated=e.truncated,
+            labels=e.labels,
         )
         for e, rewards in zip(chosen, clipped, strict=True)
     ]
+
+
+def summary(values):
+    """The statistics of each dimension, over the first axis."""
+    values = np.array(values, np.float64)
+    moments = {name: getattr(np, name)(values, axis=0) for name in ("mean", "std", "min", "max")}
+    return moments | {"q01": np.quantile(values, 0.01, axis=0), "q99": np.quantile(values, 0.99, axis=0)}
 
 
 def assert_close(found, expected, where="batch"):
@@ -261,6 +298,8 @@ def assert_close(found, expected, where="batch"):
         assert found.keys() >= expected.keys(), where
         for key in expected:
             assert_close(found[key], expected[key], f"{where}/{key}")
+    elif expected.dtype.kind == "U":
+        assert found.tolist() == expected.tolist(), where
     else:
         assert found.shape == expected.shape, where
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=where)

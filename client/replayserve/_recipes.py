@@ -10,15 +10,15 @@ from typing import Any
 
 Recipe = dict[str, Any]
 
-_EPISODE_KEYS = ("episodes", "min_return", "max_return", "top_fraction", "split")
-# Keys affect each other within one of these chains, in this order. Different chains are independent.
+_EPISODE_KEYS = ("where", "episodes", "min_return", "max_return", "top_fraction", "split")
+# Keys affect each other within one of these chains, in this order. Keys that share no chain are independent.
 _CHAINS = (
     ("subsample",),
     ("reward_clip", "reward_normalize", "reward_scale", "reward_shift"),
-    ("observation_normalize",),
-    ("action_normalize", "action_clip"),
+    ("observation_normalize", "normalize"),
+    ("action_normalize", "normalize", "action_clip"),
 )
-_ORDER = _EPISODE_KEYS + tuple(key for chain in _CHAINS for key in chain)
+_ORDER = (*_EPISODE_KEYS, *_CHAINS[0], *_CHAINS[1], "observation_normalize", *_CHAINS[3])
 # For each key, the related keys that a single recipe would not apply before it, including the key itself.
 _NOT_BEFORE = {key: chain[place:] for chain in _CHAINS for place, key in enumerate(chain)} | {
     key: _ORDER[place:] for place, key in enumerate(_EPISODE_KEYS)
@@ -33,6 +33,8 @@ def combined(parent: Mapping[str, Any], child: Mapping[str, Any]) -> Recipe:
     # A recipe has a single `eps`. A child that gives one is merged only if its parent has none, and all of
     # the parent's keys come before the child's.
     later_keys = _ORDER[min(map(_ORDER.index, child.keys() & _ORDER), default=len(_ORDER)) :]
+    if "normalize" in child:  # its `eps` is not meant for the parent's methods
+        later_keys += ("reward_normalize", "observation_normalize")
     if any(later in parent for key in child for later in _NOT_BEFORE.get(key, ())) or (
         "eps" in child and any(later in parent for later in (*later_keys, "eps"))
     ):

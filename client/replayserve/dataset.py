@@ -76,11 +76,11 @@ class Dataset(Sampler):
         """A handle that filters and transforms what this one shows. Nothing is copied.
 
         Args:
-            **recipe: Keys that choose episodes (`episodes`, `min_return`, `max_return`, `top_fraction`,
-            `split`)
-                or transitions (`subsample`), and keys that change values (`reward_clip`, `reward_normalize`,
-                `reward_scale`, `reward_shift`, `observation_normalize`, `action_normalize`, `action_clip`).
-                `replayserve.options.ViewOptions` describes each.
+            **recipe: Keys that choose episodes (`where`, `episodes`, `min_return`, `max_return`,
+                `top_fraction`, `split`) or transitions (`subsample`), and keys that change values
+                (`reward_clip`, `reward_normalize`, `reward_scale`, `reward_shift`, `observation_normalize`,
+                `action_normalize`, `normalize`, `action_clip`). `replayserve.options.ViewOptions` describes
+                each.
 
         Raises:
             InvalidRequest: A key is unknown or wrong, or the view would be empty.
@@ -104,14 +104,25 @@ class Dataset(Sampler):
         recipe = _recipes.with_reward_clip(self.recipe, lowest, highest)
         self._move(self._info_of(recipe), recipe)
 
-    def compute_stats(self) -> dict[str, Any]:
+    def compute_stats(self, columns: Sequence[str] | None = None) -> dict[str, Any]:
         """Statistics of `return`, `length`, `reward`, `action` and `observation`, under those keys.
 
-        Each has `mean`, `std`, `min` and `max`, as numbers or as lists in the shape of one row; images have
-        one number for each channel. All but `observation` also have a `histogram`.
+        Each has `mean`, `std`, `min`, `max`, `q01` and `q99`, as numbers or as lists in the shape of one row;
+        images have one number for each channel. All but `observation` also have a `histogram`. The key
+        `columns` has the other columns by name, and gives the commonest `values` of text with their `counts`.
+
+        Args:
+            columns: Read only these columns or branches. `return` and `length` are always given.
+
+        Raises:
+            InvalidRequest: A column is unknown.
         """
+        names = columns if columns is None or isinstance(columns, str) else ",".join(columns)
         return self._transport.request_json(
-            "GET", f"{self._route}/stats", query=_pin(self), extra_seconds=WHOLE_DATASET_SECONDS
+            "GET",
+            f"{self._route}/stats",
+            query=_pin(self) | {"columns": names},
+            extra_seconds=WHOLE_DATASET_SECONDS,
         )
 
     @property

@@ -102,6 +102,12 @@ class Episode:
         """Whether it was cut short, as by a time limit."""
         return self._fact("truncated")
 
+    @property
+    def task(self) -> str | None:
+        """The instruction at its first step, or None if the data has no text column `task`."""
+        has_task = self._dataset.info["columns"].get("task", {}).get("dtype") == "str"
+        return self._fact("task") if has_task else None
+
     def compute_return(self) -> float:
         """The sum of its rewards, or NaN if that is not finite."""
         earned = self._fact("return")

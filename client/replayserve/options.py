@@ -15,6 +15,8 @@ GatherPlace = Literal["auto", "server", "trainer", "device"]
 Bounds = Sequence[float | None]  # low and high; None leaves that side open
 # `{"shift": ..., "scale": ...}`, or such dicts nested like the observations, as in `info.normalization`.
 Numbers = Mapping[str, Any] | list[Any] | tuple[Any, ...]
+Method = Literal["standard", "min_max", "quantile"]
+Value = str | bool | int | float
 
 
 class Split(TypedDict, total=False):
@@ -38,6 +40,7 @@ class ViewOptions(TypedDict, total=False):
 
     Attributes:
         parent: Another recipe, to whose result these keys apply.
+        where: Keep the episodes in which each of these columns has this value, or one of these, at some step.
         episodes: Keep the episodes with these numbers.
         min_return: Keep episodes whose return is at least this.
         max_return: Keep episodes whose return is at most this.
@@ -50,11 +53,14 @@ class ViewOptions(TypedDict, total=False):
         reward_shift: Then add this to them.
         observation_normalize: Normalise floating-point observations by this method, or by given numbers.
         action_normalize: Scale continuous actions to -1..1, or by given numbers.
-        action_clip: Then clip them to `[low, high]`.
+        normalize: A method, or numbers, for each of these floating-point columns or branches. "min_max" takes
+            the extremes to -1 and 1, and "quantile" the 1% and 99% quantiles.
+        action_clip: Then clip actions to `[low, high]`.
         eps: What "standard" adds to the standard deviation; 1e-3 by default.
     """
 
     parent: Mapping[str, Any] | None
+    where: Mapping[str, Value | Iterable[Value]] | None
     episodes: Iterable[int] | None
     min_return: float | None
     max_return: float | None
@@ -67,6 +73,7 @@ class ViewOptions(TypedDict, total=False):
     reward_shift: float | None
     observation_normalize: Literal["standard", "min_max"] | Numbers | None
     action_normalize: Literal["min_max"] | Numbers | None
+    normalize: Mapping[str, Method | Numbers] | None
     action_clip: Bounds | None
     eps: float | None
 
@@ -75,7 +82,7 @@ class CommonOptions(TypedDict, total=False):
     """Options of every sampling method.
 
     Attributes:
-        float32: Cast float64 columns to float32; True by default.
+        float32: Cast float64 columns to float32, except for a dataset's timestamps; True by default.
         n_frames: Stack this many frames of each image observation on its channel axis, oldest first.
         frame_padding: What stands for frames before an episode's start: zeros, or its first frame.
         view: Datasets only. A recipe to apply for this call.

@@ -8,9 +8,22 @@ import oracle
 import replayserve
 
 bounds = st.sampled_from([[-0.5, 0.5], [None, 0.2], [0.0, None]])
+conditions = st.fixed_dictionaries(
+    {},
+    optional={
+        "task": st.sampled_from(["push", ["öffne", "", "absent"]]),
+        "success": st.booleans(),
+        "stage": st.sampled_from([[0, 2, 2.5], [1, 3]]),
+    },
+)
+by_column = st.dictionaries(
+    st.sampled_from(["observations", "observations/state", "actions", "costs"]),
+    st.sampled_from(["standard", "min_max", "quantile"]),
+)
 recipes = st.just({}) | st.fixed_dictionaries(
     {},
     optional={
+        "where": conditions,
         "episodes": st.sampled_from([[0], [0, 0]]) | st.just(None),
         "min_return": st.sampled_from([-3.0, -1.0]),
         "max_return": st.sampled_from([1.0, 4.0]),
@@ -21,6 +34,7 @@ recipes = st.just({}) | st.fixed_dictionaries(
         "reward_shift": st.just(1.0),
         "observation_normalize": st.sampled_from(["standard", "min_max"]),
         "action_normalize": st.just("min_max"),
+        "normalize": by_column,
         "action_clip": bounds,
     },
 )
@@ -32,7 +46,7 @@ stackings = st.fixed_dictionaries(
     }
 )
 _PER_STEP = """observations observations/pixels observations/state next_observations next_observations/pixels
-    actions next_actions rewards terminals timeouts returns_to_go timesteps costs"""
+    actions next_actions rewards terminals timeouts returns_to_go timesteps costs task"""
 offsets = st.dictionaries(
     st.sampled_from(_PER_STEP.split()), st.lists(st.integers(-8, 8), min_size=1, max_size=4), max_size=4
 )
@@ -46,9 +60,18 @@ def stored(client, name, parts):
     return dataset, [episode for episodes, _ in parts for episode in episodes]
 
 
+def fitted_to(episodes, recipe):
+    """The recipe without what these episodes cannot have, which is normalised discrete actions."""
+    if "normalize" not in recipe or episodes[0].actions[0].dtype.kind == "f":
+        return recipe
+    return recipe | {"normalize": {key: how for key, how in recipe["normalize"].items() if key != "actions"}}
+
+
 def seen_through(dataset, episodes, recipe):
+    recipe = fitted_to(episodes, recipe)
     if recipe.get("episodes", ...) is None:
-        recipe = recipe | {"episodes": list(range(len(episodes)))[::-2]}
+        count = len(oracle.viewed(episodes, {"where": recipe.get("where", {})}))
+        recipe = recipe | {"episodes": list(range(count))[::-2] or [0]}
     episodes = oracle.viewed(episodes, recipe)
     if not episodes:
         with pytest.raises(replayserve.InvalidRequest, match=r"empty|range of returns"):

@@ -86,6 +86,30 @@ def test_late_rewards_are_served_back_exactly(client, name):
     assert batch.next_actions[1] == pytest.approx(0.3) == dataset[0][1].next_action
 
 
+@pytest.mark.parametrize("client", ["server", "trainer"], indirect=True)
+def test_float32_leaves_timestamps_alone(client, name):
+    unix, small = 1.7e9 + np.arange(8) / 30, np.arange(8) / 30
+
+    def steps(clock, elapsed):
+        observations = {"robot_time": clock[:, None], "volume": unix}
+        return file_f(observations=observations) | {"extras": {"timestamp": clock, "time": elapsed}}
+
+    dataset = client.create(name, **steps(unix, small))
+    dataset.append(**steps(small, unix))
+    fields = ["observations", "next_observations", "timestamp", "time"]
+    for view in (dataset, dataset.view(episodes=[3])):
+        batch = view.take([0, 1], fields=fields)
+        kept = [batch.timestamp, batch.observations["robot_time"], batch.next_observations["robot_time"]]
+        assert [each.dtype for each in kept] == [np.float64] * 3
+        assert batch.time.dtype == batch.observations["volume"].dtype == np.float32
+    oracle.assert_same(dataset.take_windows([0], offsets={"timestamp": range(3)}).timestamp[0], unix[:3])
+    scaled = dataset.view(episodes=[0], normalize={"timestamp": "min_max"}).take([0, 1], fields=["timestamp"])
+    assert (scaled.timestamp.dtype, scaled.timestamp.tolist()) == (
+        np.float32,
+        pytest.approx([-1, 0], abs=1e-4),
+    )
+
+
 def test_statistics_leave_out_what_is_not_finite_and_summarise_images_by_channel(client, name):
     images = np.random.default_rng(0).integers(0, 256, (8, 6, 6, 3), np.uint8)
     dataset = client.create(
@@ -134,6 +158,20 @@ def test_an_unknown_dataset_is_named_with_those_there_are(client):
     with pytest.raises(replayserve.NotFound, match=r"'pendulm'; there are: ") as refusal:
         client.dataset("pendulm")
     assert (refusal.value.status, refusal.value.code) == (404, "not_found")
+
+
+def test_episodes_are_sorted_and_have_their_first_task(server, client, name):
+    rewards = np.float32([5, 0, 0, np.nan, 0, 0, 1, 1])
+    dataset = client.create(name, **file_f(rewards=rewards), extras={"task": list("abcdefgh")})
+
+    def listed(query):
+        entries = server.http("GET", f"/v1/datasets/{name}/episodes?{query}").json["episodes"]
+        return "".join(f"{entry['index']}{entry['task']}" for entry in entries)
+
+    sorts = ["return", "-return", "length", "-length", "length&offset=1&limit=1", "length&offset=9"]
+    assert [listed(f"sort={sort}") for sort in sorts] == ["2g0a1d", "0a2g1d", "2g0a1d", "0a1d2g", "0a", ""]
+    assert server.http("GET", f"/v1/datasets/{name}/episodes?sort=task").status == 422
+    assert (dataset[1].task, client.dataset("pendulum")[1].task) == ("d", None)
 
 
 def test_episodes_by_http(server, client, name):

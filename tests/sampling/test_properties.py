@@ -1,5 +1,7 @@
 """Random datasets, views and options against a plain loop, on every back end."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -9,7 +11,7 @@ import oracle
 import replayserve
 from gathering.support import as_bytes
 from harness import needs_cuda
-from sampling.strategies import offsets, recipes, seen_through, stackings, stored
+from sampling.strategies import fitted_to, offsets, recipes, seen_through, stackings, stored
 
 
 @settings(max_examples=120)
@@ -103,11 +105,14 @@ def test_episodes_statistics_and_copies(any_client, name, parts, recipe):
         (statistics["reward"], arrays["rewards"]),
         (statistics["action"], arrays["actions"]),
         (statistics["observation"]["state"], arrays["observations"]["state"]),
+        (statistics["observation"]["count"], arrays["observations"]["count"]),
+        *((statistics["columns"][key], arrays["extras"][key]) for key in ("costs", "success", "stage")),
     ]:
-        for summary in ("mean", "std", "min", "max"):
-            np.testing.assert_allclose(
-                found[summary], getattr(np, summary)(values, axis=0), rtol=1e-4, atol=1e-5
-            )
+        for summary, expected in oracle.summary(values).items():
+            np.testing.assert_allclose(found[summary], expected, rtol=1e-4, atol=1e-5, err_msg=summary)
+    tasks = statistics["columns"]["task"]
+    assert dict(zip(tasks["values"], tasks["counts"], strict=True)) == Counter(arrays["extras"]["task"])
+    assert [episode.task for episode in view] == [episode.labels["task"][0] for episode in episodes]
 
 
 @pytest.fixture(params=["torch_cpu_server", pytest.param("cuda_server", marks=needs_cuda)])
@@ -119,6 +124,7 @@ def torch_server(request):
 @given(oracle.datasets(), recipes, stackings, st.booleans())
 def test_every_back_end_sends_the_same_bytes(server, torch_server, name, parts, recipe, options, float32):
     assume(recipe.get("episodes", ...) is not None)
+    recipe = fitted_to(parts[0][0], recipe)
     viewed = oracle.viewed([episode for episodes, _ in parts for episode in episodes], recipe)
     assume(any(episode.n_transitions for episode in viewed))
     for episodes, _ in parts:

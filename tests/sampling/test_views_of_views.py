@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 import oracle
 import replayserve
 from formats.support import file_f
+from sampling.strategies import by_column, conditions, fitted_to
 
 bounds = st.sampled_from([[-0.5, 0.5], [None, 0.2], [0.0, None]])
 KEYS = {
+    "where": conditions,
     "episodes": st.sampled_from([[0], [1], [0, 2]]),
     "min_return": st.sampled_from([-3.01, 0.01]),
     "max_return": st.sampled_from([1.01, 4.01]),
@@ -21,6 +23,7 @@ KEYS = {
     "reward_shift": st.just(0.7),
     "observation_normalize": st.sampled_from(["standard", "min_max"]),
     "action_normalize": st.just("min_max"),
+    "normalize": by_column,
     "action_clip": bounds,
 }
 recipes = st.lists(st.sampled_from(sorted(KEYS)), min_size=1, max_size=3, unique=True).flatmap(
@@ -43,7 +46,8 @@ def test_any_order_of_calls_agrees_with_a_plain_loop(any_client, name, parts, ch
     episodes, options = parts[0]
     view = any_client.create(name, **oracle.as_arrays(episodes), overwrite=True, **options)
     for recipe in chain:
-        if max(recipe.get("episodes", [0])) >= len(episodes) or not oracle.viewed(episodes, recipe):
+        recipe = fitted_to(episodes, recipe)
+        if not oracle.viewed(episodes, recipe):
             with pytest.raises(replayserve.InvalidRequest, match=r"empty|use 0 to"):
                 view.view(**recipe)
             continue
@@ -106,6 +110,13 @@ def test_a_childs_eps_leaves_its_parents_normalisation_alone(pendulum):
     child = parent.view(reward_normalize="standard", eps=1.0)
     assert child.info.normalization["observation"] == parent.info.normalization["observation"]
     assert child.info.normalization["reward"]["scale"] == pytest.approx(1 / (pendulum.rewards.std() + 1))
+
+
+def test_the_eps_of_a_childs_normalize_is_its_own(pendulum):
+    parent = pendulum.view(observation_normalize="standard")
+    child = parent.view(normalize={"actions": "standard"}, eps=1.0)
+    assert child.info.normalization["observation"] == parent.info.normalization["observation"]
+    assert child.info.normalization["action"]["scale"] == pytest.approx([1 / (pendulum.actions.std() + 1)])
 
 
 def test_a_scale_of_zero_gives_a_constant_for_later_views(client, name):

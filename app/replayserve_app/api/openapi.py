@@ -122,6 +122,7 @@ class EpisodeEntry(BaseModel):
     return_: float | None = Field(alias="return", description="Null if it is not finite.")
     terminated: bool
     truncated: bool
+    task: str | None = Field(None, description="That of its first step, if there is such a text column.")
 
 
 class EpisodeList(BaseModel):

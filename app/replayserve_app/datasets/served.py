@@ -4,6 +4,8 @@ Methods named `peek_*` never block, and return None on a cache miss. Call the ot
 """
 
 import threading
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -11,7 +13,9 @@ from pydantic_core import to_json
 from replayserve._gather.base import Backend
 from replayserve.errors import BadFile, NotFound
 
+from ..model import Array
 from ..refusals import unavailable
+from ..sampling.excerpts import EpisodeSort, sorted_episodes
 from ..sampling.numbering import Numbering
 from ..sampling.options import WindowContent
 from ..sampling.recipe import Recipe
@@ -62,15 +66,18 @@ class ServedDatasets:
         key = (view.generation.key, None, "returns", view.table.reward_map.tobytes(), gamma, rows)
         return self.cache.get(key, lambda: ReturnsToGo(rows, gamma))
 
-    def peek_statistics(self, view: View) -> bytes | None:
-        return self.cache.peek((*view.key, "statistics"))
+    def peek_statistics(self, view: View, columns: tuple[str, ...] | None) -> bytes | None:
+        return self.cache.peek((*view.key, "statistics", columns))
 
-    def statistics(self, view: View) -> bytes:
+    def statistics(self, view: View, columns: tuple[str, ...] | None) -> bytes:
         """A view's statistics, already encoded as JSON."""
+        compute = partial(compute_statistics, view.table, view.commit.action_size, columns)
         return self.cache.get(
-            (*view.key, "statistics"),
-            lambda: to_json(compute_statistics(view.table, view.commit.action_size), inf_nan_mode="null"),
+            (*view.key, "statistics", columns), lambda: to_json(compute(), inf_nan_mode="null")
         )
+
+    def episode_order(self, view: View, sort: EpisodeSort) -> Array:
+        return self.cache.get((*view.key, "order", sort), lambda: sorted_episodes(view.table, sort))
 
     def info(self, name: str, pin: str | None = None, recipe: Recipe | None = None) -> dict[str, Any]:
         generation = self.catalog.get(name)
@@ -81,12 +88,14 @@ class ServedDatasets:
         if recipe is None:
             return info
         view = self._view(generation, commit, backend, recipe)
-        header = view.table.header
+        header, stored = view.table.header, generation.header.columns
+        # A column that the view scales is still stored encoded, which a trainer that gathers it has to know.
+        columns = {name: replace(column, codec=stored[name].codec) for name, column in header.columns.items()}
         return info | {
             "total_episodes": len(view.table.spans),
             "total_steps": int(view.table.spans[:, LENGTH].sum()),
             "total_transitions": view.transitions.total,
-            "columns": header.describe_columns(),
+            "columns": replace(header, columns=columns).describe_columns(),
             "splits": {key: len(episodes) for key, episodes in header.splits.items()},
             "normalization": view.normalization,
         }

@@ -1,7 +1,8 @@
 """Lists the episodes of a view, and reads their steps in order."""
 
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,16 +17,28 @@ from .specs import choose, whole_tuples
 from .table import EpisodeTable
 from .views import View
 
+EpisodeSort = Literal["return", "-return", "length", "-length"]
 
-def entries(table: EpisodeTable, page: range) -> list[dict[str, Any]]:
-    which = slice(page.start, page.stop)
-    records = table.records(which)[["length", "terminated", "truncated"]].tolist()
-    return [
+
+def sorted_episodes(table: EpisodeTable, sort: EpisodeSort) -> Array:
+    """Return the episodes' numbers in this order. Ties keep their order, and a return of NaN comes last."""
+    keys = table.returns() if sort.endswith("return") else table.spans[:, LENGTH]
+    return np.argsort(-keys if sort.startswith("-") else keys, kind="stable")
+
+
+def entries(table: EpisodeTable, numbers: Array) -> list[dict[str, Any]]:
+    page = replace(table, spans=table.spans[numbers], first_rewards=table.first_rewards[numbers])
+    records = page.episodes[["length", "terminated", "truncated"]].tolist()
+    listed = [
         {"index": index, "length": length, "return": earned, "terminated": terminated, "truncated": truncated}
         for index, earned, (length, terminated, truncated) in zip(
-            page, table.returns(which).tolist(), records, strict=True
+            numbers.tolist(), page.returns().tolist(), records, strict=True
         )
     ]
+    if "task" in table.texts:
+        for entry, task in zip(listed, table.read("task", numbers, np.zeros_like(numbers)), strict=True):
+            entry["task"] = task
+    return listed
 
 
 class Excerpt:
@@ -77,7 +90,7 @@ class Excerpt:
             meta["total_steps"] = self._length
         else:
             episodes = np.full(len(steps), episode)
-            meta |= entries(table, range(episode, episode + 1))[0]
+            meta |= entries(table, np.array([episode]))[0]
             first, after = view.transitions.starts[episode : episode + 2].tolist()  # as if not subsampled
             meta |= {"first_transition": first, "transitions": after - first}
         if self._tuples:

@@ -1,8 +1,9 @@
 """A view's JSON recipe."""
 
+import sys
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_SEED = 2**53
 _MOST_PARENTS = 32
@@ -14,6 +15,16 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 Bounds = tuple[float | None, float | None]
 # {"shift": ..., "scale": ...}, or one such dict for each observation, nested as the observations are.
 Numbers = dict[str, Any] | list[Any]
+Method = Literal["standard", "min_max", "quantile"]
+Value = str | bool | int | float
+
+
+def _check_values(given: Any) -> Any:
+    """A union of these types would give an error for each of them, and for each value."""
+    for value in given if isinstance(given, list) else [given]:
+        if not isinstance(value, Value) or not (isinstance(value, str) or abs(value) <= sys.float_info.max):
+            raise ValueError("give text, a bool or a finite number, or a list of them")
+    return given
 
 
 class Strict(BaseModel):
@@ -36,6 +47,11 @@ class Recipe(Strict):
     """Applied in the order of its keys. The stored data is never changed."""
 
     parent: "Recipe | None" = Field(None, description="A view to apply the other keys to.")
+    where: dict[str, Annotated[Value | list[Value], BeforeValidator(_check_values)]] | None = Field(
+        None,
+        max_length=1024,
+        description="Keep the episodes in which each of these columns has such a value at some step.",
+    )
     episodes: Indices | None = None
     min_return: float | None = None
     max_return: float | None = None
@@ -50,6 +66,9 @@ class Recipe(Strict):
     reward_shift: float = 0.0
     observation_normalize: Literal["standard", "min_max"] | Numbers | None = None
     action_normalize: Literal["min_max"] | Numbers | None = None
+    normalize: dict[str, Method | Numbers] | None = Field(
+        None, description="A method, or numbers, for each of these columns or branches."
+    )
     action_clip: Bounds | None = None
     eps: float = Field(1e-3, ge=0, description="Added to the standard deviation by `standard`.")
 
@@ -75,7 +94,7 @@ class Recipe(Strict):
     @property
     def chooses_episodes(self) -> bool:
         choices = self.episodes, self.min_return, self.max_return, self.top_fraction, self.split
-        return any(choice is not None for choice in choices)
+        return bool(self.where) or any(choice is not None for choice in choices)
 
     def key(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

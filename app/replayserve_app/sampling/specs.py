@@ -15,6 +15,7 @@ from ..schema import MAIN_NAMES
 from .fields import FIELDS, ArraySpec, Field, Planner, default_fields, own_rows
 from .options import BatchContent, WindowContent
 from .table import EpisodeTable
+from .time_columns import needs_float64
 
 _KEPT_SPECS = 8
 _FIELD_OPTIONS = [field.option for field in FIELDS if field.option]
@@ -43,7 +44,8 @@ class BatchSpec:
                 asked = [name for name in asked if name != "masks"]
         added = [field.name for field in FIELDS if _is_added(field, content) and field.name in offered]
         self.names = choose([*asked, *added], offered)
-        self.arrays = sorted(map(offered.__getitem__, self.names), key=lambda array: array.column is None)
+        arrays = [_with_exact_times(table, offered[name]) for name in self.names]
+        self.arrays = sorted(arrays, key=lambda array: array.column is None)
         self.item_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in self.arrays)
         widest_last = sorted(self.arrays, key=lambda array: array.item_rows)
         rows_by_offsets = {array.offsets: array.item_rows for array in widest_last}.values()
@@ -135,6 +137,11 @@ def _masks_by_key(
         branch, steps = next(each for each in from_key if each not in divided), offered[name].offsets
         masks[branch] = replace(mask, name=f"masks/{branch}", shape=_with_steps(steps, ()), offsets=steps)
     return masks
+
+
+def _with_exact_times(table: EpisodeTable, array: ArraySpec) -> ArraySpec:
+    is_kept = array.column and needs_float64(table, array.column)
+    return replace(array, dtype=np.dtype(np.float64)) if is_kept else array
 
 
 def _root(name: str) -> str:

@@ -1,89 +1,30 @@
-"""Summaries of columns, accumulated in float64, a piece at a time.
+"""The report of a view's statistics."""
 
-Values that are not finite are left out.
-"""
-
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from replayserve._arrays.nesting import nest
 
-from ..model import Array, Column, Warnings, is_observation, rows_per_piece, step_ranges
+from ..model import Array, Warnings, is_observation
 from .spans import LENGTH
+from .specs import choose, whole_tuples
+from .summaries import (
+    MOST_DECODED_FRAMES,
+    Summary,
+    column_pieces,
+    count_texts,
+    skipped_steps,
+    summarise,
+    summarise_column,
+    with_quantiles,
+)
 from .table import EpisodeTable
 
 _BINS = 20
 _MOST_ACTION_BINS = 4096  # beyond this, a discrete histogram lists only the values that occur
-
-
-@dataclass
-class Summary:
-    """Statistics for each dimension. They are NaN where a dimension has no finite value."""
-
-    mean: Array
-    std: Array
-    min: Array
-    max: Array
-    left_out: int = 0
-
-    def as_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name).tolist() for name in ("mean", "std", "min", "max")}
-
-
-def summarise(pieces: Iterable[Array], shape: tuple[int, ...]) -> Summary:
-    """Pieces are merged by their means and squared deviations, which stays exact under a large mean."""
-    count, mean, squares = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    low, high = np.full(shape, np.nan), np.full(shape, np.nan)
-    left_out = 0
-    with np.errstate(all="ignore"):
-        for piece in pieces:
-            values = piece.astype(np.float64)
-            bad = ~np.isfinite(values)
-            left_out += int(np.count_nonzero(bad))
-            added = len(values) - bad.sum(axis=0)
-            values[bad] = np.nan
-            low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
-            values[bad] = 0
-            piece_mean = values.sum(axis=0) / np.maximum(added, 1)
-            values -= piece_mean
-            values[bad] = 0
-            gap, share = piece_mean - mean, added / np.maximum(count + added, 1)
-            squares = squares + np.square(values, out=values).sum(axis=0) + gap * gap * count * share
-            mean, count = mean + gap * share, count + added
-        varies = low < high
-        std = np.where(varies, np.sqrt(squares / count), high - low)
-        return Summary(np.where(varies, mean, low), std, low, high, left_out)
-
-
-def column_pieces(table: EpisodeTable, name: str) -> Iterator[Array]:
-    """Read all steps of a column, a piece at a time. Final rows are not steps, and are left out."""
-    size = max(1, rows_per_piece([table.header.columns[name]]) // 4)  # they are widened to float64
-    for episodes, steps in step_ranges(table.spans[:, LENGTH], size):
-        yield table.read(name, episodes, steps)
-
-
-def summarise_column(table: EpisodeTable, name: str) -> Summary:
-    column = table.header.columns[name]
-    if column.is_image and name != "actions":
-        return _summarise_images(column_pieces(table, name), column)
-    return summarise(column_pieces(table, name), column.shape)
-
-
-def _summarise_images(pieces: Iterable[Array], column: Column) -> Summary:
-    axis = 3 if column.channels_last else 1
-    channels = 1 if len(column.shape) == 2 else column.shape[axis - 1]
-    counts = np.zeros((channels, 256))
-    for piece in pieces:
-        planes = piece[None] if len(column.shape) == 2 else np.moveaxis(piece, axis, 0)
-        counts += [np.bincount(plane.ravel(), minlength=256) for plane in planes]
-    levels, shares, seen = np.arange(256.0), counts / counts.sum(axis=1, keepdims=True), counts > 0
-    mean = (shares * levels).sum(axis=1)
-    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
-    return Summary(mean, std, levels[seen.argmax(axis=1)], levels[255 - seen[:, ::-1].argmax(axis=1)])
+_MOST_TEXTS = 1000
 
 
 def _histograms(pieces: Iterable[Array], summary: Summary) -> list[Any]:
@@ -113,33 +54,49 @@ def _discrete_histogram(table: EpisodeTable, action_size: int) -> list[Any]:
     return histograms[0] if width == 1 else histograms
 
 
-def compute_statistics(table: EpisodeTable, action_size: int) -> dict[str, Any]:
+def _of_episodes(values: Array) -> dict[str, Any]:
+    """Describe a number that each episode has. A return that is not finite is counted among the rewards."""
+    summary = with_quantiles(summarise([values], ()), lambda: [values], values.dtype)
+    return summary.as_dict() | {"histogram": _histograms([values], summary)[0]}
+
+
+def _of_column(table: EpisodeTable, name: str, action_size: int, warnings: Warnings) -> dict[str, Any]:
+    if table.header.columns[name].is_text:
+        counts, distinct = count_texts(table, name, _MOST_TEXTS)
+        return {"distinct": distinct, "values": list(counts), "counts": list(counts.values())}
+    summary = summarise_column(table, name, quantiles=True)
+    if summary.left_out:
+        message = f"values that are not finite were left out, first in {name}"
+        warnings.add("non_finite", message, count=summary.left_out)
+    if skipped := skipped_steps(table, name):
+        message = (
+            f"encoded columns, such as {name}, were summarised from {MOST_DECODED_FRAMES:,} evenly spaced "
+            "frames each, and their other frames were skipped"
+        )
+        warnings.add("skipped_frames", message, count=skipped)
+    described = summary.as_dict()
+    if name == "actions" and table.header.discrete_action:
+        described["histogram"] = _discrete_histogram(table, action_size)
+    elif name in ("actions", "rewards"):
+        histograms = _histograms(column_pieces(table, name), summary)
+        described["histogram"] = histograms if name == "actions" else histograms[0]
+    return described
+
+
+def compute_statistics(
+    table: EpisodeTable, action_size: int, columns: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """Describe returns, lengths, and the given columns or branches. The default is all but `terminals`."""
     header, warnings = table.header, Warnings()
-
-    def described(name: str, summary: Summary) -> dict[str, Any]:
-        if summary.left_out:
-            message = f"values that are not finite were left out, first in {name}"
-            warnings.add("non_finite", message, count=summary.left_out)
-        return summary.as_dict()
-
-    def scalar(name: str, pieces: Callable[[], Iterable[Array]]) -> dict[str, Any]:
-        summary = summarise(pieces(), ())
-        if name == "return":
-            summary.left_out = 0  # counted with the rewards that caused them
-        return described(name, summary) | {"histogram": _histograms(pieces(), summary)[0]}
-
-    returns, actions = table.returns(), summarise_column(table, "actions")
-    if header.discrete_action:
-        action_histogram = _discrete_histogram(table, action_size)
-    else:
-        action_histogram = _histograms(column_pieces(table, "actions"), actions)
-    names = filter(is_observation, header.columns)
-    observations = {name: described(name, summarise_column(table, name)) for name in names}
-    return {
-        "return": scalar("return", lambda: [returns]),
-        "length": scalar("length", lambda: [table.spans[:, LENGTH]]),
-        "reward": scalar("rewards", partial(column_pieces, table, "rewards")),
-        "action": described("actions", actions) | {"histogram": action_histogram},
-        "observation": nest(observations, header.tuples)["observations"],
-        "warnings": warnings.as_list(),
-    }
+    names = [name for name in header.columns if name != "terminals"]
+    if columns is not None:
+        names = choose(columns, header.columns, "columns")
+    described = {name: _of_column(table, name, action_size, warnings) for name in names}
+    report = {"return": _of_episodes(table.returns()), "length": _of_episodes(table.spans[:, LENGTH])}
+    for key, name in (("reward", "rewards"), ("action", "actions")):
+        if name in described:
+            report[key] = described.pop(name)
+    if observations := {name: described.pop(name) for name in filter(is_observation, names)}:
+        tuples = whole_tuples(header.tuples, observations, header.columns)
+        report["observation"] = nest(observations, tuples)["observations"]
+    return report | {"columns": described, "warnings": warnings.as_list()}

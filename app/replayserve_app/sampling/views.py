@@ -18,6 +18,7 @@ from .options import WindowContent
 from .recipe import Recipe, Split, Subsample
 from .spans import EPISODE_ID, FINAL_ROW, FIRST_ROW, FLAGS, HAS_ALL, LENGTH, TERMINATED, TRUNCATED, spans_of
 from .table import EpisodeTable
+from .where import matching_episodes
 
 # All that a view's content depends on: its generation's key, its fingerprint and its recipe.
 Key = tuple[int, str, str]
@@ -113,12 +114,11 @@ def derived_view(parent: View, recipe: Recipe) -> View:
         basis = table if train is chosen else _restrict(parent.table, train)
     if recipe.subsample and transitions.total:
         transitions = _subsampled(transitions, recipe.subsample)
-    transforms, is_own_basis = transforms_of(recipe, basis), basis is table
+    transforms, is_own_basis = transforms_of(recipe, basis, parent.normalization), basis is table
     table = transformed(table, transforms)
     basis = table if is_own_basis else transformed(basis, transforms)
     key = view_key(parent.generation, parent.commit.fingerprint, recipe)
-    normalization = parent.normalization | transforms.numbers
-    return View(key, parent.generation, parent.commit, table, basis, transitions, normalization)
+    return View(key, parent.generation, parent.commit, table, basis, transitions, transforms.numbers)
 
 
 def _transitions_of(chosen: Array, transitions: Numbering) -> Numbering:
@@ -148,7 +148,7 @@ def _share(fraction: float, total: int) -> int:
 
 
 def _filter(whole: EpisodeTable, recipe: Recipe) -> Array:
-    chosen = np.arange(len(whole.spans))
+    chosen = matching_episodes(whole, recipe.where or {})
     if recipe.episodes is not None:
         if not recipe.episodes:
             raise InvalidRequest("the view is empty: its `episodes` lists none")
@@ -156,7 +156,7 @@ def _filter(whole: EpisodeTable, recipe: Recipe) -> Array:
             raise InvalidRequest(
                 f"the view's `episodes` has {max(recipe.episodes)}; use 0 to {len(chosen) - 1}"
             )
-        chosen = np.unique(recipe.episodes)
+        chosen = chosen[np.unique(recipe.episodes)]
     if (recipe.min_return, recipe.max_return, recipe.top_fraction) == (None, None, None):
         return chosen
     returns = whole.returns()

@@ -4,6 +4,7 @@ import threading
 from functools import partial
 from typing import Annotated
 
+import numpy as np
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
@@ -23,6 +24,20 @@ _BYTES_PER_ENTRY = 512
 class PageQuery(ViewQuery):
     offset: int = Field(0, ge=0, le=2**62)
     limit: int = Field(1000, ge=0, le=2**62)
+    sort: excerpts.EpisodeSort | None = Field(None, description="Ascending, or descending with `-`.")
+
+
+class StatisticsQuery(ViewQuery):
+    columns: str | None = Field(
+        None,
+        description="Only these columns or branches, with commas between them.",
+        examples=["actions,rewards"],
+    )
+
+    def names(self) -> tuple[str, ...] | None:
+        if self.columns is None:
+            return None
+        return tuple(name.strip() for name in self.columns.split(",") if name)
 
 
 class StepsQuery(ViewQuery):
@@ -66,18 +81,18 @@ async def get_dataset(name: Name, query: Annotated[ViewQuery, Query()], request:
 
 
 @router.get("/{name}/stats")
-async def statistics(name: Name, query: Annotated[ViewQuery, Query()], request: Request) -> Response:
-    """`mean`, `std`, `min` and `max` of `return`, `length`, `reward`, `action` and `observation`, and
-    histograms.
+async def statistics(name: Name, query: Annotated[StatisticsQuery, Query()], request: Request) -> Response:
+    """`mean`, `std`, `min`, `max`, `q01` and `q99` of `return`, `length`, `reward`, `action`, `observation`
+    and the other `columns`, and histograms.
     """
     service, queues = service_of(request), context_of(request).queues
-    view, stop = await queried_view(request, name, query), threading.Event()
-    if known := service.datasets.peek_statistics(view):
+    view, columns, stop = await queried_view(request, name, query), query.names(), threading.Event()
+    if known := service.datasets.peek_statistics(view, columns):
         return json_reply(known)
     pool = service.threads.statistics
-    work = partial(run_until, stop, lambda: service.datasets.statistics(view))
+    work = partial(run_until, stop, lambda: service.datasets.statistics(view, columns))
     try:
-        return json_reply(await queues.run_in_turn(request, ("statistics", view.key), pool, work))
+        return json_reply(await queues.run_in_turn(request, ("statistics", view.key, columns), pool, work))
     finally:
         stop.set()
 
@@ -88,9 +103,14 @@ async def list_episodes(name: Name, query: Annotated[PageQuery, Query()], reques
     total = len(view.table.spans)
     page = range(total)[query.offset : query.offset + query.limit]
     context_of(request).admission.admit(request, len(page) * _BYTES_PER_ENTRY, len(page))
-    return await service.look_up(
-        lambda: json_reply({"total": total, "episodes": excerpts.entries(view.table, page)})
-    )
+
+    def reply() -> Response:
+        numbers = np.arange(page.start, page.stop)
+        if query.sort:
+            numbers = service.datasets.episode_order(view, query.sort)[numbers]
+        return json_reply({"total": total, "episodes": excerpts.entries(view.table, numbers)})
+
+    return await service.look_up(reply)
 
 
 @router.get("/{name}/episodes/{index}", response_class=Response, responses=FRAME)
