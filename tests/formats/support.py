@@ -13,10 +13,25 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from replayserve._gather.encoded import EncodedRows
 from replayserve_app.formats import ReaderOptions, open_recording
 from replayserve_app.model import END, EPISODE, Column, Header, Recording, is_observation
 
 SHARED_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+def _readable(columns: dict, header: Header) -> dict:
+    """Decode frames and fill in blank text, and check that all rows are what the header says."""
+    readable = {}
+    for name, rows in columns.items():
+        column = header.columns[name]
+        if column.is_text:
+            readable[name] = np.array([row or "" for row in rows], object)
+            assert all(type(row) is str for row in readable[name])
+        else:
+            readable[name] = EncodedRows.of(column, rows).decoded(name) if column.codec else rows
+            assert Column.of(readable[name]) == Column(column.dtype, column.shape)
+    return readable
 
 
 def collect(recording: Recording) -> list[dict]:
@@ -29,18 +44,18 @@ def collect(recording: Recording) -> list[dict]:
     assert (header.columns["actions"].dtype.kind in "iu") == header.discrete_action
     episodes, parts = [], {name: [] for name in header.columns}
     for piece in recording.pieces:
-        assert {name: Column.of(rows) for name, rows in piece.columns.items()} == header.columns
+        piece.columns, piece.finals = _readable(piece.columns, header), _readable(piece.finals, header)
+        assert piece.columns.keys() == header.columns.keys()
         assert all(rows.flags.c_contiguous for rows in piece.columns.values())
         (count,) = {len(rows) for rows in piece.columns.values()}
         assert count and piece.ends.dtype == END
-        for name, rows in piece.finals.items():
-            assert Column.of(rows) == header.columns[name] and len(rows) == len(piece.ends)
+        assert all(len(rows) == len(piece.ends) for rows in piece.finals.values())
         start = 0
         for i, end in enumerate(piece.ends):
             assert start < end["stop"] <= count
             columns = {}
             for name, column in header.columns.items():
-                zeros = np.zeros((1, *column.shape), column.dtype)
+                zeros = np.array([""], object) if column.is_text else np.zeros((1, *column.shape), column.dtype)
                 final = piece.finals[name][i : i + 1] if name in piece.finals else zeros
                 columns[name] = np.concatenate(
                     [*parts[name], piece.columns[name][start : end["stop"]], final]

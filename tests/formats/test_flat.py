@@ -168,7 +168,8 @@ def test_extras_become_columns_and_metadata_becomes_attributes(tmp_path):
         "algorithm": "SAC",
         "policy": {"bias": "<float64[8000]>"},
     }
-    assert source.warnings["columns_skipped"]["count"] == 2
+    assert source.warnings["columns_skipped"]["count"] == 1
+    assert source.values("infos/text") == [["a"] * 3, ["a"] * 3, ["a"] * 2]
 
 
 def test_naming_the_format_allows_a_file_without_rewards(tmp_path):

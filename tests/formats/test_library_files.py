@@ -170,4 +170,6 @@ def test_minari_hdf5_decodes_equal_length_jpegs_and_joins_nested_actions(
     source = load((path / part).rename(tmp_path / "body"))
     assert source.values("observations/view", final=True)[0] == [80] * 2 * 32 * 32
     assert source.values("actions")[0] == [1, 0.5, 0.25] and source.values("rewards") == [[1], [0.5]]
-    assert source.warnings["columns_skipped"]["count"] == 2 and "actions_joined" in source.warnings
+    assert source.warnings["columns_skipped"]["count"] == 1 and "actions_joined" in source.warnings
+    assert source.header.action_parts == {"0": [0, 1], "1": [1, 3]}
+    assert source.header.columns["mission"].is_text and "observations/mission" not in source.header.columns

@@ -70,7 +70,7 @@ def test_a_retried_write_is_stored_once(server, name):
         ({"observations": np.zeros((8, 2), np.float32)}, r"observations is float32\[2\]"),
         ({"rewards": np.zeros(7)}, "7"),
         ({"extras": {"costs": np.zeros(8)}}, "costs"),
-        ({"actions": np.array(["a"] * 8)}, "only numbers"),
+        ({"actions": np.array(["a"] * 8)}, "'actions' is text"),
     ],
 )
 def test_a_refused_append_changes_nothing(client, name, change, cause):

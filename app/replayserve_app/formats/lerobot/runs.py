@@ -116,11 +116,7 @@ class _Reader:
         stops = np.cumsum([episode.length for episode in episodes])
         ends = np.zeros(stops[-1], bool)
         ends[stops - 1] = True
-        done, cut = (
-            load_flags(name, named[name]) & ends if name in named else ends & False
-            for name in ("done", "truncated")
-        )
-        terminals = done & ~cut
+        terminals = ends & _flags(stored, "done") & ~_flags(stored, "truncated")
         extras = {name: rows for name, rows in named.items() if name not in main}
         return Run(main, extras, terminals, ends, ends & ~terminals)
 
@@ -153,6 +149,11 @@ def _stretches(table: ParquetFile, episodes: Sequence[Episode]) -> list[tuple[in
         stretches[-1][1].append(episode)
         stop = start + length
     return stretches
+
+
+def _flags(stored: Mapping[str, Rows], name: str) -> Array:
+    key = next((key for key in (f"next.{name}", name) if key in stored), None)
+    return load_flags(key, stored[key]) if key else np.zeros(1, bool)
 
 
 def _cells_as_text(cells: Any) -> Array:
