@@ -27,17 +27,18 @@ _started: dict[str, tuple[PrivateServer, str, str]] = {}
 
 
 def open(source: PathLike, *, gather: GatherPlace | None = None, **options: Unpack[ReaderOptions]) -> Dataset:
-    """A file or a dataset's folder as a `Dataset`, with no server to run. It needs the `server` extra.
+    """A file, a dataset's folder or a folder of like files as a `Dataset`, with no server to run.
 
-    It starts a private server, which ends with this process, and which later calls for the same unchanged
-    source use too. The source is read once into the cache folder, where other processes find it.
+    It needs the `server` extra, and starts a private server, which ends with this process, and which later
+    calls for the same unchanged source use too. The source is read once into the cache folder, where other
+    processes find it.
 
     Args:
         gather: Where batches are gathered, as for `Client`.
         **options: Reader options.
 
     Raises:
-        BadFile: The source cannot be read, is in no known format, or is a folder of several datasets.
+        BadFile: The source cannot be read, is in no known format, or is a folder of unlike datasets.
         InvalidRequest: An option is unknown or wrong.
         DiskFull: The cache folder has no room for it.
         Error: The server did not start for another reason. The message has the end of its log.
@@ -51,6 +52,7 @@ def open(source: PathLike, *, gather: GatherPlace | None = None, **options: Unpa
     path, gather = Path(source).expanduser().absolute(), client_gather(gather)
     cache.cache_bound()  # a bad value is refused now, and not after a long import
     name, given = default_name(path), {key: value for key, value in options.items() if value is not None}
+    given.setdefault("merge", True)  # unlike `serve`, this needs one dataset
     variables = {
         "REPLAYSERVE_DATASETS": to_json({name: given}),
         "REPLAYSERVE_IMPORT_DIR": str(cache.cache_folder()),

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from ._forks import ProcessBound
+from ._http.requests import to_json
 from .client import Client
 from .errors import BY_CODE, Error
 from .options import PathLike, ReaderOptions
@@ -126,7 +127,10 @@ def local(
     Raises:
         Error: The server did not start. The message has the end of its log.
     """
-    flags = [f"--option={key}={value}" for key, value in options.items()] + ["--demo"] * demo
+    texts = {
+        key: to_json(dict(value)) if isinstance(value, Mapping) else value for key, value in options.items()
+    }
+    flags = [f"--option={key}={text}" for key, text in texts.items() if text is not None] + ["--demo"] * demo
     server = PrivateServer([*flags, *server_args, "--", *(os.fspath(path) for path in paths)])
     try:
         with Client(server.wait_for_url(), token="") as client:

@@ -93,8 +93,9 @@ class Client:
     def upload(
         self, name: str, path: PathLike, *, progress: bool | None = None, **options: Unpack[UploadOptions]
     ) -> Dataset:
-        """Store a file, a dataset's folder, or a CSV file with its images, as a new dataset.
+        """Store a file, a dataset's folder or a folder of like files as a new dataset.
 
+        A CSV file's images go with it, and so does the .json file of a ManiSkill recording.
         By default, progress is shown only on a terminal. `options` are reader options, and `overwrite`.
 
         Raises:

@@ -142,7 +142,7 @@ def test_a_zip_must_hold_exactly_one_dataset(tmp_path):
     one = zipped(tmp_path / "one", {"top/f.h5": data, "top/README.md": "", "__MACOSX/top/._f.h5": "x"})
     assert load(one, untrusted=True).each("length") == [3, 3, 2]
     assert "2 datasets where one is needed: 'a.h5', 'b.h5'" in refusal(
-        zipped(tmp_path / "two", {"a.h5": data, "b.h5": data})
+        zipped(tmp_path / "two", {"a.h5": data, "b.h5": data}), merge=False
     )
     assert "holds no dataset" in refusal(zipped(tmp_path / "none", {"0.png": "x"}))
     assert "another zip" in refusal(zipped(tmp_path / "deep", {"one.zip": one.read_bytes()}))

@@ -35,8 +35,8 @@ def reader_options(values: dict[str, Any]) -> ReaderOptions:
 
 def import_all(settings: Settings) -> dict[str, Path]:
     """Import what is new or changed, and give each name's folder."""
-    imports, shared = _imports(settings), parse_pairs(settings.option)
-    reader_options(shared)
+    imports = _imports(settings)
+    reader_options(parse_pairs(settings.option))
     if not settings.read_only:
         imports.remove_orphans()
     sources = list(_sources(settings))
@@ -51,8 +51,8 @@ def import_all(settings: Settings) -> dict[str, Path]:
 
     imported = {}
     for name, path, was_named in sources:
-        own = {key: value for key, value in settings.datasets.get(name, {}).items() if key != "path"}
-        options = reader_options(shared | own)
+        # `merge` has done its work in finding the source, and must not make a second copy of it.
+        options = _options_of(name, settings).model_copy(update={"merge": None})
         try:
             imported[name] = imports.of_file(path, options)
         except Error as error:
@@ -65,6 +65,11 @@ def import_all(settings: Settings) -> dict[str, Path]:
                 read = lambda _, simulate=simulate: nullcontext(simulate())  # noqa: E731
                 imported[name] = imports.of({"demo": name}, demo.VERSION, name, read)
     return imported
+
+
+def _options_of(name: str, settings: Settings) -> ReaderOptions:
+    own = {key: value for key, value in settings.datasets.get(name, {}).items() if key != "path"}
+    return reader_options(parse_pairs(settings.option) | own)
 
 
 def _imports(settings: Settings) -> Imports:
@@ -81,12 +86,16 @@ def _sources(settings: Settings) -> Iterator[tuple[str, Path, bool]]:
         if not path.is_dir() or is_dataset(path):
             yield check_name(name or default_name(path)), path, True
             continue
-        found = find_datasets(path)
+        found = find_datasets(path, bool(_options_of(name or default_name(path), settings).merge))
+        if found == [path]:
+            yield check_name(name or default_name(path)), path, True
+            continue
         if name and len(found) != 1:
             listed = f" ({', '.join(file.name for file in found):.300})" if found else ""
             raise BadFile(
                 f"{path} is a folder of {len(found)} datasets{listed}, so it cannot be the one dataset "
-                f"{name!r}; give the path of one, or serve the folder without a name"
+                f"{name!r}; give the path of one, serve the folder without a name, or set merge=true if they "
+                "are like files in one folder"
             )
         if not found and not settings.demo_if_empty:
             logger.warning("found no datasets in %s", path)

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from ._containers.folders import entries, is_ignored
+from replayserve._names import is_part_of_dataset
+
+from ._containers.folders import entries
 from ._containers.input import Input
 from .registry import candidates, recognise
 
@@ -16,12 +18,22 @@ def is_dataset(path: Path) -> bool:
         return False
 
 
-def find_datasets(folder: Path) -> list[Path]:
-    """The files and folders below `folder` that may be datasets. Only opening one proves that it is."""
-    return _search(folder, set())
+def find_datasets(folder: Path, merge: bool = False) -> list[Path]:
+    """The files and folders below `folder` that may be datasets. Only opening one proves that it is.
+
+    With `merge`, a folder of files that can be merged stands for those files, even if it is `folder` itself.
+    """
+    return _search(folder, set(), merge)
 
 
-def _search(folder: Path, visited: set[Path]) -> list[Path]:
+def can_merge(found: list[Path]) -> bool:
+    """Whether these datasets are files in one folder. Only reading them shows whether they are alike."""
+    return len({path.parent for path in found}) == 1 and not any(
+        path.is_dir() or path.suffix.lower() == ".zip" for path in found
+    )
+
+
+def _search(folder: Path, visited: set[Path], merge: bool) -> list[Path]:
     if folder.resolve() in visited:  # Symbolic links can form a cycle.
         return []
     visited.add(folder.resolve())
@@ -30,8 +42,8 @@ def _search(folder: Path, visited: set[Path]) -> list[Path]:
     found = []
     for path in paths:
         if path not in companions:
-            found += _search(path, visited) if path.is_dir() and not is_dataset(path) else [path]
-    return found
+            found += _search(path, visited, merge) if path.is_dir() and not is_dataset(path) else [path]
+    return [folder] if merge and can_merge(found) and found[0].parent == folder else found
 
 
 def source_files(path: Path) -> list[Path]:
@@ -44,7 +56,7 @@ def _files_below(root: Path) -> list[Path]:
     if not root.is_dir():
         return [root]
     files = filter(Path.is_file, root.rglob("*"))
-    return sorted(path for path in files if not any(map(is_ignored, path.relative_to(root).parts)))
+    return sorted(path for path in files if is_part_of_dataset(path.relative_to(root)))
 
 
 def _companions(path: Path) -> list[Path]:

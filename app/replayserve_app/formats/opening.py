@@ -21,12 +21,13 @@ from ._containers.names import by_group, listed, without
 from ._containers.rows import Rows
 from ._reading import flat
 from ._reading.assemble import assemble
-from ._reading.structure import Format
-from .discovery import find_datasets, is_dataset
+from ._reading.merging import naming, read_merged, unlike
+from ._reading.structure import FileStructure, Format
+from .discovery import can_merge, find_datasets, is_dataset
 from .options import ReaderOptions
 from .registry import FORMATS, recognise
 
-_COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size", "image_storage")
+_COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size", "image_storage", "merge")
 _EXTRAS = "extras/"
 _CONTAINERS = {
     "folder": "a folder",
@@ -47,7 +48,7 @@ def open_recording(
     max_bytes: int | None = None,
     label: str | None = None,
 ) -> Iterator[Recording]:
-    """Read a file, a dataset's folder, or a zip that holds one dataset.
+    """Read a file, a dataset's folder, a folder of like files, or a zip that holds one of those.
 
     `scratch` is an empty folder that the caller removes. `max_bytes` bounds the expanded size. An
     `untrusted` file may not refer to its neighbours. Messages call the file `label`.
@@ -57,10 +58,9 @@ def open_recording(
     refusals = partial(_refusals, label, [str(place) for place in hidden if place.is_absolute()])
     with Input(path, scratch, max_bytes, alone=untrusted, untrusted=untrusted) as given:
         with refusals():
-            file = _the_dataset(given)
-            format = _format_of(file, options)
-            check_options(options, format.name, format.options, format.implied)
-            recording = assemble(format.name, format.read(file, options), options)
+            file, like_files = _the_dataset(given, options)
+            read = _read_like_files(file, like_files, options) if like_files else _read(file, options)
+            recording = assemble(*read, options)
             # Containers check only their own size, which leaves out decoded images and the other files.
             step_bytes = sum(column.row_bytes for column in recording.header.columns.values())
             file.check_size(recording.expected_steps * step_bytes)
@@ -153,22 +153,54 @@ def _as_invalid_request() -> Iterator[None]:
         raise InvalidRequest(f"The data {problem}") from problem
 
 
-def _the_dataset(file: Input) -> Input:
-    """The file itself, or the one dataset that a zip or a folder holds."""
+def _the_dataset(file: Input, options: ReaderOptions) -> tuple[Input, list[Path]]:
+    """The file itself, or the one dataset that a zip or a folder holds.
+
+    If that dataset is a folder of files to be merged, they are listed too.
+    """
     if file.container == "zip":
         file = file.at(unpack(file))
     if file.container != "folder" or is_dataset(file.path):
-        return file
+        return file, []
     found = find_datasets(file.path)
     if not found:
         raise BadFile("holds no dataset; images can be read only together with the file that lists them")
+    if len(found) > 1 and options.merge is not False and can_merge(found):
+        return file.at(found[0].parent), found
     if len(found) > 1:
         names = listed(str(path.relative_to(file.path)) for path in found)
         raise BadFile(f"holds {len(found)} datasets where one is needed: {names}")
     inner = file.at(found[0])
-    if inner.container == "zip":
+    with naming(found[0].name):
+        container = inner.container
+    if container == "zip":
         raise BadFile(f"holds only another zip, {found[0].name!r}; give that one instead")
-    return inner
+    return inner, []
+
+
+def _read(file: Input, options: ReaderOptions) -> tuple[str, FileStructure]:
+    format = _format_of(file, options)
+    check_options(options, format.name, format.options, format.implied)
+    return format.name, format.read(file, options)
+
+
+def _read_like_files(folder: Input, paths: list[Path], options: ReaderOptions) -> tuple[str, FileStructure]:
+    first_format = ""
+
+    def read(file: Input) -> FileStructure:
+        nonlocal first_format
+        if file.container == "zip":
+            raise BadFile("is a zip, and so cannot be merged with other files")
+        format, structure = _read(file, options)
+        first_format = first_format or format
+        if format != first_format:
+            raise unlike(paths[0].name, f"its format is {format}, not {first_format}")
+        return structure
+
+    merged = read_merged(folder, paths, read, options)
+    names = listed(path.name for path in paths)
+    merged.warnings.add("files_merged", f"These files were read as one dataset: {names}.", count=len(paths))
+    return first_format, merged
 
 
 def _format_of(file: Input, options: ReaderOptions) -> Format:

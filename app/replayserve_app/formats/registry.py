@@ -8,11 +8,17 @@ from ._writing import Exporter
 
 # Formats are tried in this order. A name here is that of the module, and equals its `FORMAT.name`.
 _NAMES = (
+    # These come first, because `vd4rl` and `drq` refuse a folder whose files are in no known container.
+    "rlds",
+    "zarr",
+    "dopamine",
     "d3rlpy_v2",
     "tianshou",
     "lerobot",
     "minari",
     "robomimic",
+    "maniskill",
+    "aloha",
     "d3rlpy_legacy",
     "sb_expert",
     "vd4rl",

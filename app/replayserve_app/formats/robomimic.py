@@ -1,5 +1,8 @@
 """robomimic, LIBERO and Isaac Lab, which all keep each episode in an HDF5 group `data/demo_<n>`."""
 
+import json
+from typing import Any
+
 import numpy as np
 
 from replayserve.errors import BadFile
@@ -32,6 +35,11 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
             "LIBERO records each observation after the action in its row. The rows were kept as stored: "
             "the action that was taken on seeing `observations` is `next_actions`.",
         )
+        if instruction := _instruction(attributes):
+            for run in runs:
+                run.extras.setdefault("task", Rows.repeated(instruction, run.length))
+        if isinstance(fps := _in_json(attributes.get("env_args"), "env_kwargs", "control_freq"), int | float):
+            attributes.setdefault("fps", fps)
     kept = [name for name, run in zip(names, runs, strict=True) if run.length > alignment.final_row]
     numbers = {name.encode(): i for i, name in enumerate(kept)}
     splits = {
@@ -39,6 +47,24 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         for split, rows in groups.get("mask", {}).items()
     }
     return FileStructure(runs, alignment, warnings, EPISODE_ROWS, attributes=attributes, splits=splits)
+
+
+def _instruction(attributes: dict[str, Any]) -> str | None:
+    """LIBERO's task. Some of its files have that in quotes, or as a list of words."""
+    given = _in_json(attributes.get("problem_info"), "language_instruction")
+    text = " ".join(map(str, given)) if isinstance(given, list) else given
+    return text.strip('"') if isinstance(text, str) else None
+
+
+def _in_json(document: Any, *keys: str) -> Any:
+    """The value at `keys` in an attribute that holds JSON, or None if there is none."""
+    try:
+        value = json.loads(document)
+        for key in keys:
+            value = value[key]
+    except (ValueError, TypeError, KeyError):
+        return None
+    return value
 
 
 def _run(arrays: dict[str, Rows], where: str) -> Run:

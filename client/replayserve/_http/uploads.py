@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
+from .._names import is_part_of_dataset
 from ..errors import BadFile
 
 CHUNK_BYTES = 1 << 20
@@ -57,7 +58,7 @@ def _reading(label: object) -> Iterator[None]:
 
 @contextmanager
 def upload_body(path: Path, progress: bool | None) -> Iterator[FileChunks]:
-    """Yield the body that uploads `path`. A folder, or a CSV file with its images, is zipped first."""
+    """Yield the body that uploads `path`. A folder, or a file with its companions, is zipped first."""
     with ExitStack() as stack:
         with _reading(path):
             members = members_of(path)
@@ -72,16 +73,30 @@ def upload_body(path: Path, progress: bool | None) -> Iterator[FileChunks]:
 
 def members_of(path: Path) -> list[Path]:
     """The files and folders that make up the dataset at `path`."""
-    return [path.resolve()] if path.is_dir() else [path, *_images_of(path)]
+    return [path.resolve()] if path.is_dir() else [path, *_images_of(path), *_description_of(path)]
 
 
 def _zip(members: list[Path], file: BinaryIO) -> None:
     root = members[0].parent
     with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
         for member in members:
-            for path in sorted(member.rglob("*")) if member.is_dir() else [member]:
-                if path.is_file():
+            # A folder has an entry of its own, or a zip of .npy files would be taken for an .npz file.
+            archive.write(member, member.relative_to(root))
+            for path in sorted(member.rglob("*")) if member.is_dir() else ():
+                # A link is stored as the file that it names. A Hugging Face snapshot has nothing but links.
+                if path.is_file() and is_part_of_dataset(path.relative_to(member)):
                     archive.write(path, path.relative_to(root))
+
+
+def _description_of(path: Path) -> list[Path]:
+    """Find the .json file of a ManiSkill recording."""
+    if (
+        path.suffix.lower() not in (".h5", ".hdf5")
+        or not (description := path.with_suffix(".json")).is_file()
+    ):
+        return []
+    with description.open("rb") as file:
+        return [description] if re.search(rb'"(env_info|episodes)"', file.read(1 << 16)) else []
 
 
 def _images_of(path: Path) -> list[Path]:

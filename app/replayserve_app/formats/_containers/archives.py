@@ -6,9 +6,9 @@ import tempfile
 import zipfile
 from pathlib import Path, PurePosixPath
 
+from replayserve._names import is_part_of_dataset
 from replayserve.errors import BadFile
 
-from .folders import is_ignored
 from .input import Input
 from .names import inner_path
 
@@ -28,7 +28,7 @@ def checked_members(file: Input, archive: zipfile.ZipFile) -> dict[PurePosixPath
             raise BadFile(f"has a symbolic link at {member.filename!r}, which could reach other files")
         if member.flag_bits & 1:
             raise BadFile("is an encrypted zip; pack it without a password")
-        if path.parts and not member.filename.endswith(("/", "\\")) and not any(map(is_ignored, path.parts)):
+        if path.parts and not member.filename.endswith(("/", "\\")) and is_part_of_dataset(path):
             members[path] = member
     file.check_size(sum(member.file_size + _MEMBER_OVERHEAD for member in members.values()))
     return members

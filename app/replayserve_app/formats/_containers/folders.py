@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from replayserve._names import is_ignored
+
 from .names import natural_order
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
@@ -10,11 +12,6 @@ _NOT_DATA_SUFFIXES = IMAGE_SUFFIXES | {
     *(".py", ".pyc", ".ipynb", ".sh", ".mp4", ".db", ".lock", ".tmp", ".part", ".md5", ".sha256"),
 }
 _NOT_DATA_NAMES = {"readme", "license", "licence", "copying", "notice", "makefile", "dockerfile"}
-
-
-def is_ignored(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left behind by an operating system or a tool."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "lost+found")
 
 
 def entries(folder: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """Reads an HDF5 file as named arrays, after checking that it refers to no other file."""
 
-from collections.abc import Iterator
-from math import prod
+import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
@@ -10,14 +10,8 @@ from h5py import h5d, h5l, h5o
 
 from replayserve.errors import BadFile
 
-from ...model import Array
 from .rows import Read, Rows
-
-# HDF5 decompresses a whole chunk, however little of it is read. Chunked data is therefore read in slabs,
-# which are ranges of rows that cover whole chunks. A slab has about MIN_SLAB bytes, or more if its chunks
-# need that, and exceeds MAX_SLAB only if a single row does.
-MIN_SLAB = 1 << 20
-MAX_SLAB = 192 << 20
+from .slabs import in_slabs
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -30,7 +24,15 @@ def open_hdf5(path: Path) -> h5py.File:
 
 
 def audited_arrays(file: h5py.File) -> dict[str, Rows]:
-    """Every HDF5 dataset, by its path. No link is followed until all are known to be hard links."""
+    """Every HDF5 dataset, by its path. No link is followed until all are known to be hard links.
+
+    Once `file` has been closed, each reader opens it again for as long as that reader lives.
+    """
+    path, first_opened = Path(file.filename), weakref.ref(file)
+
+    def open_file() -> h5py.File:
+        return first_opened() or open_hdf5(path)  # A closed file is false.
+
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
     for name, link_type in links:
@@ -48,7 +50,7 @@ def audited_arrays(file: h5py.File) -> dict[str, Rows]:
             raise _refusal(name, "a dataset in external storage")
         if item.shape is not None:
             chunk_rows = storage.get_chunk()[0] if storage.get_layout() == h5d.CHUNKED else 0
-            arrays[name.decode(errors="replace")] = _rows(file, name, item, chunk_rows)
+            arrays[name.decode(errors="replace")] = _rows(open_file, name, item, chunk_rows)
     return arrays
 
 
@@ -59,24 +61,12 @@ def _refusal(name: bytes, what: str) -> BadFile:
     )
 
 
-def _rows(file: h5py.File, name: bytes, item: h5d.DatasetID, chunk_rows: int) -> Rows:
-    shape, dtype = item.shape, item.dtype
+def _rows(open_file: Callable[[], h5py.File], name: bytes, item: h5d.DatasetID, chunk_rows: int) -> Rows:
+    shape = item.shape
 
     def open_plain() -> Read:
-        dataset = h5py.Dataset(h5d.open(file.id, name), readonly=True)
+        file = open_file()
+        dataset = h5py.Dataset(h5d.open(file.id, name), readonly=True)  # This keeps the file open.
         return lambda a, b: dataset[a:b] if shape else np.asarray(dataset[()])
 
-    if not chunk_rows or dtype.hasobject or prod(shape) * dtype.itemsize <= MIN_SLAB:
-        return Rows(shape, dtype, open_plain)
-    row_bytes = prod(shape[1:]) * dtype.itemsize
-    aligned = chunk_rows * max(1, MIN_SLAB // (chunk_rows * row_bytes))
-    slab = min(aligned, max(1, MAX_SLAB // row_bytes))
-
-    def slabs(start: int) -> Iterator[Array]:
-        read = open_plain()
-        while start < shape[0]:
-            stop = min(shape[0], start + slab, (start // aligned + 1) * aligned)
-            yield read(start, stop)
-            start = stop
-
-    return Rows.sequential(shape, dtype, slabs)
+    return in_slabs(shape, item.dtype, chunk_rows, open_plain)

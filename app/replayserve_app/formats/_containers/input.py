@@ -1,10 +1,13 @@
 """Opens a file or folder for a reader, and tells from its content what kind of container it is."""
 
+import json
 import zipfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -42,6 +45,19 @@ class Input:
         """Another path of the same dataset, under the same limits and closed along with this one."""
         return Input(path, self.scratch, self.max_bytes, False, self.untrusted, self.resources)
 
+    @contextmanager
+    def visiting(self, path: Path) -> Iterator["Input"]:
+        """Like `at`, but an HDF5 file is closed after the block. Its arrays can still be read."""
+        visited = self.at(path)
+        try:
+            yield visited
+        finally:
+            visited.close_hdf5()
+
+    def close_hdf5(self) -> None:
+        if file := vars(self).pop("hdf5", None):
+            file.close()
+
     def member(self, name: str) -> Path:
         """The file that a dataset's metadata calls `name`, which must lie within this folder."""
         path = self.path / inner_path(name)
@@ -53,6 +69,14 @@ class Input:
             if handle.read(len(_LFS_START)) == _LFS_START:
                 raise BadFile(f"has the file {name[:200]!r}, which {_LFS_REFUSAL}")
         return path
+
+    def json(self, name: str) -> dict[str, Any]:
+        """The JSON object in the member `name`."""
+        content = self.member(name).read_bytes()
+        try:
+            return {**json.loads(content)}
+        except (ValueError, TypeError) as error:
+            raise BadFile(f"has the file {name[:200]!r}, which is not a JSON object ({error})") from error
 
     def check_size(self, expanded: int) -> None:
         """Refuse the file if `expanded`, its size in bytes once unpacked or decoded, is over the limit."""
@@ -106,7 +130,8 @@ class Input:
 
         Get `arrays` before opening anything below the root, because that checks that the links are safe.
         """
-        return self.resources.enter_context(open_hdf5(self.path))
+        self.resources.callback(self.close_hdf5)
+        return open_hdf5(self.path)
 
     @cached_property
     def arrays(self) -> dict[str, Rows]:

@@ -1,9 +1,12 @@
 """Reads NumPy's .npy and .npz files. Nothing is unpickled, and no member is held in memory whole."""
 
+import gzip
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +20,7 @@ from ...model import Array
 from .rows import Read, Rows
 
 BLOCK_BYTES = 1 << 20
+_MAX_DEFLATE_RATIO = 1032
 
 
 def map_npy(path: Path) -> Array:
@@ -31,6 +35,42 @@ def npz_arrays(path: Path, scratch: Path | None) -> dict[str, Rows]:
             member.filename.removesuffix(".npy"): _member_rows(path, archive, member, scratch)
             for member in archive.infolist()
         }
+
+
+def gzipped_npy(path: Path) -> Rows:
+    """The array in a gzipped .npy file. Refusals name the file, which is one of a dataset's many."""
+
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        try:
+            with gzip.open(path) as handle:
+                yield handle
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise BadFile(f"has the file {path.name!r}, which is cut off or damaged ({error})") from error
+
+    with opened() as handle:
+        if handle.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+            raise BadFile(f"has the file {path.name!r}, which is not a gzipped .npy file")
+        handle.seek(0)
+        shape, order, dtype = _header(handle, repr(path.name), path.stat().st_size * _MAX_DEFLATE_RATIO)
+        offset = handle.tell()
+    length, row_bytes = shape[0] if shape else 1, prod(shape[1:]) * dtype.itemsize
+    if order == "F" or not row_bytes:
+        raise BadFile(f"has the file {path.name!r}, whose rows are empty or in Fortran order")
+
+    def blocks(start: int) -> Iterator[Array]:
+        size = max(1, BLOCK_BYTES // row_bytes)
+        with opened() as handle:
+            handle.seek(offset + start * row_bytes)
+            for row in range(start, length, size):
+                count = min(size, length - row)
+                # Reading past the last row makes gzip verify its checksum.
+                data = handle.read(count * row_bytes + (row + count == length))
+                if len(data) < count * row_bytes:
+                    raise EOFError(f"it is shorter than its shape {list(shape)}")
+                yield np.frombuffer(data, dtype, count * prod(shape[1:])).reshape(count, *shape[1:])
+
+    return Rows.sequential((length, *shape[1:]), dtype, blocks)
 
 
 def _header(handle: IO[bytes], what: str, size: int) -> tuple[tuple[int, ...], Any, np.dtype[Any]]:

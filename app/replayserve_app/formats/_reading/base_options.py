@@ -1,8 +1,38 @@
 """The options that a user can give to readers, whether on the command line, in a query or in the SDK."""
 
-from typing import Literal
+import json
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+Role = Literal[
+    "observations",
+    "next_observations",
+    "actions",
+    "rewards",
+    "terminals",
+    "timeouts",
+    "episode",
+    "episode_starts",
+]
+_COLUMNS_EXAMPLE = '{"observations": ["state", "camera*"], "actions": "command"}'
+
+
+def _parse_columns(given: Any) -> Any:
+    """A command line and a query have the mapping as JSON. One name stands for a list of one."""
+    if isinstance(given, str):
+        try:
+            given = json.loads(given)
+        except (ValueError, RecursionError):
+            raise ValueError(f"give a JSON object such as {_COLUMNS_EXAMPLE}") from None
+    if not isinstance(given, dict):
+        return given
+    return {role: [names] if isinstance(names, str) else names for role, names in given.items()}
+
+
+Columns = Annotated[
+    dict[Role, list[str]], BeforeValidator(_parse_columns), WithJsonSchema({"type": "string"})
+]
 
 
 class BaseOptions(BaseModel):
@@ -59,4 +89,17 @@ class BaseOptions(BaseModel):
         default=None,
         description="How frames are stored: decoded (`raw`), in the file's own encoding (`source`), "
         "compressed exactly (`zstd`), or as `jpeg` of quality 95, which is lossy.",
+    )
+    last_row: Literal["final", "step"] | None = Field(
+        default=None,
+        description="RLDS: whether an episode's last row is its `final` observation or a `step`. By default "
+        "it is a step if any last row has an action or a reward.",
+    )
+    columns: Columns | None = Field(
+        default=None,
+        description=f"Robot formats: a name, a glob or a list for a role, in JSON: `{_COLUMNS_EXAMPLE}`.",
+    )
+    merge: bool | None = Field(
+        default=None,
+        description="Whether a folder of like files is one dataset. It is by default, except in `serve`.",
     )

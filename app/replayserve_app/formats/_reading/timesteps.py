@@ -64,10 +64,10 @@ def read_structure(file: Input, read_run: _ReadRun) -> FileStructure:
     runs = []
     for path in sorted(entries(file.path), key=_episode_order):
         try:
-            member = file.at(path)
-            if member.container not in ("npz", "hdf5"):
-                raise BadFile("is not an .npz or HDF5 file")
-            runs.append(read_run(member))
+            with file.visiting(path) as member:
+                if member.container not in ("npz", "hdf5"):
+                    raise BadFile("is not an .npz or HDF5 file")
+                runs.append(read_run(member))
         except BadFile as problem:
             raise BadFile(f"has the file {path.name!r}, which {problem}") from problem
     return FileStructure(runs, _ALIGNMENT, row_numbering=EPISODE_ROWS)
