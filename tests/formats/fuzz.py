@@ -22,9 +22,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from formats.support import file_f, load, write_hdf5
+from formats.support import file_f, write_hdf5
 from replayserve.errors import BadFile, InvalidRequest, TooLarge
 from replayserve_app.formats import write
+from robots.made_by_hand import DopamineRing, load, rlds_episode, write_aloha, write_maniskill, write_rlds
 
 OUTCOMES = {0: "read", 1: "refused", 2: "unclean"}
 PANTHEON = {"kind": "turn_based", "observation_size": 1}
@@ -55,6 +56,11 @@ def originals(folder: Path) -> dict[str, dict[str, bytes]]:
     np.savez_compressed(folder / "ogbench.npz", observations=steps, actions=steps, terminals=flags)
     np.savez(folder / "sb_expert.npz", obs=steps, actions=steps, rewards=steps, episode_starts=flags)
     np.save(folder / "pantheonrl.npy", np.arange(24).reshape(8, 3) % 4)
+    write_rlds(folder / "rlds", {"train": [[rlds_episode(0, 3)]]})
+    DopamineRing(folder / "dopamine", 8).add([1, 2], "terminal").add([3]).save(0)
+    write_maniskill(folder / "maniskill" / "run.h5")
+    for number in range(2):
+        write_aloha(folder / "aloha" / f"episode_{number}.hdf5", 0, 3)
     columns = {"observations": pa.FixedSizeListArray.from_arrays(steps[:, 0], 1), "actions": steps[:, 0]}
     table = pa.table(columns | {"rewards": steps[:, 0], "terminations": flags, "truncations": flags})
     for storage in ("arrow", "parquet"):

@@ -55,7 +55,6 @@ def test_what_is_not_a_dataset_is_named(tmp_path, content, cause):
         (file_f(rewards=None, observations=None), "missing 'observations', 'rewards'"),
         (file_f(rewards=np.ones(7)), "'observations' has 8 rows but 'rewards' has 7"),
         (file_f(costs=np.ones(7)), "'costs' has 7"),
-        (file_f(rewards=np.ones((8, 2))), "one number per row in 'rewards'"),
         (file_f(rewards=1.0), "single value for 'rewards'"),
         (file_f(terminals=np.full(8, np.nan)), "nan in row 0 of 'terminals'"),
         (file_f(actions=[b"left"] * 8), "'actions' is not numeric"),

@@ -11,7 +11,7 @@ from harness import Server
 
 ROBOTS = SHARED_DATA / "robots"
 STORAGES = ("raw", "source", "zstd")
-DEPTH = "observation.images.depth"
+DEPTH = "observation.images.top_depth"
 
 # For each format, the truth's names as patterns, with the column that each becomes. None is no column.
 NAMES = {

@@ -88,6 +88,8 @@ def test_serve_keeps_files_apart_unless_told_to_merge(suite, tmp_path):
     logs = DopamineRing(tmp_path / "Pong/replay_logs", 9).add([1, 2]).save(0).folder
     assert served(tmp_path, option=["merge=true"]) == ["Pong", "arm", "suite", "toy"]
     assert served(version, logs) == ["toy", "Pong"]
+    write_hdf5(tmp_path / "toy.hdf5", file_f())
+    assert served(tmp_path)[-2:] == ["toy-rlds", "toy"]
 
 
 def test_columns_come_from_the_config_file_and_the_command_line(tmp_path):

@@ -128,3 +128,16 @@ def test_what_is_needed_to_read_zarr_is_named(tmp_path, monkeypatch):
     (tmp_path / "meta/episode_ends/.zarray").write_text('{"zarr_format": 2}')
     monkeypatch.setitem(sys.modules, "zarr", None)
     assert ("needs Python 3.11" if sys.version_info < (3, 11) else "replayserve[robots]") in refusal(tmp_path)
+
+
+def test_frames_in_jpeg_2000_and_strings_of_any_length(tmp_path):
+    zarr = pytest.importorskip("zarr", reason="zarr is not installed")
+    codecs = pytest.importorskip("imagecodecs.numcodecs", reason="imagecodecs is not installed")
+    codecs.register_codecs(["imagecodecs_jpeg2k"], verbose=False)
+    root = zarr.open_group(write_zarr(tmp_path / "toy.zarr"))
+    frames = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), np.uint8)
+    root.create_array("data/camera", data=frames, chunks=(1, 32, 32, 3), compressors=codecs.Jpeg2k())
+    root.create_array("meta/operator", shape=2, dtype=str)[:] = ["Ann", "Bartholomew"]
+    source = load(tmp_path / "toy.zarr")
+    np.testing.assert_array_equal(source.plain[1]["columns"]["observations/camera"][:3], frames[2:])
+    assert source.values("meta/operator") == [["Ann"] * 2, ["Bartholomew"] * 3]

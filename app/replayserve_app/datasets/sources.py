@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from replayserve.errors import BadFile, Error, InvalidRequest
 
-from ..formats import ReaderOptions, find_datasets, is_dataset
+from ..formats import ReaderOptions, find_datasets, folder_format, is_dataset
 from ..refusals import invalid
 from ..runtime.settings import Settings
 from ..store.catalog import NAME_PATTERN, check_name
@@ -23,6 +23,8 @@ from . import demo
 from .imports import Imports
 
 logger = logging.getLogger("replayserve")
+
+_RELEASED_FOLDER_FORMATS = ("minari", "vd4rl", "drq")
 
 
 def reader_options(values: dict[str, Any]) -> ReaderOptions:
@@ -112,9 +114,17 @@ def _split_name(argument: str) -> tuple[str | None, Path]:
     return None, Path(argument).expanduser()
 
 
-def _distinct_names(folder: Path, files: Iterable[Path]) -> Iterator[tuple[str, Path]]:
-    """Files that share a stem are named by their whole path within the folder."""
+def _distinct_names(folder: Path, files: list[Path]) -> Iterator[tuple[str, Path]]:
+    """Files that share a stem are named by their whole path within the folder.
+
+    A folder that release 0.1.0 did not take for a dataset changes no name that it gave. If such a folder
+    shares a stem, its whole path is followed by its format.
+    """
+    formats = {file: folder_format(file) or "merged" for file in files if file.is_dir()}
+    newer = {file: format for file, format in formats.items() if format not in _RELEASED_FOLDER_FORMATS}
     stems = Counter(map(default_name, files))
+    released_stems = Counter(default_name(file) for file in files if file not in newer)
     for file in files:
-        whole = default_name(Path("-".join(file.relative_to(folder).parts) + ".suffix"))
-        yield (default_name(file) if stems[default_name(file)] == 1 else whole), file
+        parts = [*file.relative_to(folder).parts, *([newer[file]] if file in newer else [])]
+        is_unique = (stems if file in newer else released_stems)[default_name(file)] == 1
+        yield default_name(file if is_unique else Path("-".join(parts) + ".suffix")), file

@@ -10,7 +10,7 @@ layers below its own:
 5. `_containers`.
 """
 
-from .discovery import find_datasets, is_dataset, source_files
+from .discovery import find_datasets, folder_format, is_dataset, source_files
 from .export import file_suffix, write
 from .opening import from_arrays, open_recording
 from .options import ReaderOptions
@@ -21,6 +21,7 @@ __all__ = [
     "ReaderOptions",
     "file_suffix",
     "find_datasets",
+    "folder_format",
     "from_arrays",
     "is_dataset",
     "open_recording",

@@ -11,11 +11,17 @@ from .registry import candidates, recognise
 
 def is_dataset(path: Path) -> bool:
     """Whether `path` is a folder that is one dataset as a whole."""
+    return folder_format(path) is not None
+
+
+def folder_format(path: Path) -> str | None:
+    """The name of the format, if `path` is a folder that is one dataset as a whole."""
     try:
         with Input(path) as folder:
-            return path.is_dir() and recognise(folder) is not None
+            format = recognise(folder) if path.is_dir() else None
     except Exception:  # Something in it is damaged. The damage is reported when that file is opened.
-        return False
+        return None
+    return format.name if format else None
 
 
 def find_datasets(folder: Path, merge: bool = False) -> list[Path]:
