@@ -22,10 +22,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from formats.support import file_f, write_hdf5
+from formats.support import file_f, load, write_hdf5
 from replayserve.errors import BadFile, InvalidRequest, TooLarge
 from replayserve_app.formats import write
-from robots.made_by_hand import DopamineRing, load, rlds_episode, write_aloha, write_maniskill, write_rlds
+from robots.made_by_hand import DopamineRing, rlds_episode, write_aloha, write_maniskill, write_rlds
 
 OUTCOMES = {0: "read", 1: "refused", 2: "unclean"}
 PANTHEON = {"kind": "turn_based", "observation_size": 1}

@@ -5,11 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
-from formats.support import SHARED_DATA, assert_matches_manifest, manifest_entries
+from formats.support import SHARED_DATA, assert_matches_manifest, load, manifest_entries
 from replayserve.errors import BadFile
 from replayserve_app import model
 from replayserve_app.formats import WRITERS, file_suffix, find_datasets, source_files, write
-from robots.made_by_hand import load
 
 needs_samples = pytest.mark.skipif(not SHARED_DATA.exists(), reason="the sample files are absent")
 

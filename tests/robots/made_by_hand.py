@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import struct
-import tempfile
 from pathlib import Path
 
 import google_crc32c
@@ -13,23 +12,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from formats.support import MemorySource, write_hdf5
+from formats.support import load, write_hdf5
 from replayserve.errors import BadFile
-from replayserve_app.formats import ReaderOptions, open_recording
 from replayserve_app.formats._containers.tfrecord import example_class
-from replayserve_app.model import Column
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
-
-
-def load(path: Path, *, untrusted: bool = False, max_bytes: int | None = None, **options) -> MemorySource:
-    """Read a dataset whole. Its text and encoded rows stay the objects that its pieces have."""
-    with tempfile.TemporaryDirectory() as scratch:
-        limits = {"scratch": Path(scratch), "untrusted": untrusted, "max_bytes": max_bytes}
-        with open_recording(path, ReaderOptions(**options), **limits) as recording:
-            columns = recording.header.columns
-            columns |= {name: Column(np.dtype(object), ()) for name in columns if not columns[name].is_array}
-            return MemorySource.of(recording)
 
 
 def refusal(path: Path, kind=BadFile, **options) -> str:

@@ -3,8 +3,9 @@ import os
 import numpy as np
 import pytest
 
+from formats.support import load
 from replayserve_app.formats import ReaderOptions, find_datasets, open_recording
-from robots.made_by_hand import LFS_POINTER, image_file, load, refusal, write_aloha
+from robots.made_by_hand import LFS_POINTER, image_file, refusal, write_aloha
 
 
 def padded(files, spare):

@@ -3,9 +3,10 @@ import pickle
 
 import pytest
 
+from formats.support import load
 from replayserve_app import model
 from replayserve_app.formats import find_datasets
-from robots.made_by_hand import LFS_POINTER, DopamineRing, load, refusal
+from robots.made_by_hand import LFS_POINTER, DopamineRing, refusal
 
 
 @pytest.fixture(autouse=True, params=[None, 200], ids=["large pieces", "small pieces"])

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import replayserve
-from formats.support import file_f, write_hdf5
+from formats.support import file_f, load, write_hdf5
 from replayserve_app.datasets.sources import import_all
 from replayserve_app.formats import write
 from replayserve_app.runtime.settings import Settings, load_settings
 from replayserve_app.store.generation import Generation
 from robots.made_by_hand import (
     DopamineRing,
-    load,
     refusal,
     rlds_episode,
     write_aloha,

@@ -1,7 +1,8 @@
 import numpy as np
 
+from formats.support import load
 from replayserve_app.formats import source_files
-from robots.made_by_hand import LFS_POINTER, load, refusal, write_maniskill
+from robots.made_by_hand import LFS_POINTER, refusal, write_maniskill
 
 
 def test_only_the_group_ends_an_episode(tmp_path):

@@ -4,6 +4,7 @@ import zlib
 import numpy as np
 import pytest
 
+from formats.support import load
 from replayserve.errors import InvalidRequest, TooLarge
 from replayserve_app import model
 from replayserve_app.formats import find_datasets
@@ -13,7 +14,6 @@ from robots.made_by_hand import (
     RLDS_STEPS,
     group,
     image_file,
-    load,
     refusal,
     rlds_episode,
     tensor,

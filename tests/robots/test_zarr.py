@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from formats.support import load
 from replayserve.errors import InvalidRequest, TooLarge
 from replayserve_app.formats import source_files
-from robots.made_by_hand import LFS_POINTER, load, refusal, write_zarr
+from robots.made_by_hand import LFS_POINTER, refusal, write_zarr
 
 STATES = [[0, 1], [2, 3, 4]]
 
