@@ -13,7 +13,8 @@ def floors() -> list[str]:
     for_users = [each for extra in extras.keys() - {"dev", "test"} for each in extras[extra]]
     pins = set()
     for requirement in project["dependencies"] + for_users:
-        if requirement.startswith(f"{project['name']}["):
+        # Floors are tested on the oldest Python, which cannot install what needs a later one.
+        if requirement.startswith(f"{project['name']}[") or "; python_version >=" in requirement:
             continue
         if not re.fullmatch(r"[\w-]+>=[\d.]+", requirement):
             sys.exit(f"cannot test the floor of {requirement!r}: write it as name>=version")

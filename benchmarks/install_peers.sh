@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the peers of `python -m benchmarks.compare`, each under .venv-peers/<name>, since their pins
+# Installs the peers of the benchmarks and of LeRobot's tests, each under .venv-peers/<name>, since their pins
 # conflict. Usage: benchmarks/install_peers.sh [NAME ...]; with no name, all of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -9,6 +9,7 @@ declare -A REQUIREMENTS=(
     [torchrl]="torch==2.14.1 torchrl==0.15.0"
     [reverb]="dm-reverb[tensorflow]==0.14.0"
     [tianshou]="torch==2.13.0 tianshou==2.1.0"
+    [lerobot]="lerobot==0.4.4"
     [cpprb]="cpprb==11.0.0"
     [d3rlpy]="torch==2.13.0 d3rlpy==2.8.1"
 )
@@ -21,4 +22,11 @@ for peer in ${*:-${!REQUIREMENTS[*]}}; do
     for requirement in "${requirements[@]}"; do
         ".venv-peers/$peer/bin/pip" install --quiet --disable-pip-version-check "$requirement"
     done
+    # The SDK runs beside LeRobot, as it does for its users.
+    [ "$peer" != lerobot ] || .venv-peers/lerobot/bin/pip install --quiet --editable '.[images,video]'
+    # torchcodec, which is LeRobot's quickest decoder, needs FFmpeg's shared libraries.
+    if [ "$peer" = lerobot ] && command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$PWD/.venv-peers/lerobot/ffmpeg" --override-channels \
+            --channel conda-forge ffmpeg=7
+    fi
 done

@@ -55,7 +55,9 @@ def collect(recording: Recording) -> list[dict]:
             assert start < end["stop"] <= count
             columns = {}
             for name, column in header.columns.items():
-                zeros = np.array([""], object) if column.is_text else np.zeros((1, *column.shape), column.dtype)
+                zeros = (
+                    np.array([""], object) if column.is_text else np.zeros((1, *column.shape), column.dtype)
+                )
                 final = piece.finals[name][i : i + 1] if name in piece.finals else zeros
                 columns[name] = np.concatenate(
                     [*parts[name], piece.columns[name][start : end["stop"]], final]

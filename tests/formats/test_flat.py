@@ -149,7 +149,7 @@ def test_options_that_contradict_the_data_are_refused(read, changes, options, ca
         read(file_f(**changes), **options)
 
 
-@pytest.mark.parametrize("options", [{"format": "rlds"}, {"image_size": 0}, {"colour": "red"}])
+@pytest.mark.parametrize("options", [{"format": "parquet"}, {"image_size": 0}, {"colour": "red"}])
 def test_unknown_or_out_of_range_options_are_refused(options):
     with pytest.raises(ValidationError, match=next(iter(options))):
         ReaderOptions(**options)

@@ -1,6 +1,7 @@
 """Whatever is written reads back equal, or was refused with the loss named."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from formats.support import MemorySource, file_f, load, write_hdf5
+from replayserve._arrays.lerobot import features_of
 from replayserve.errors import InvalidRequest
 from replayserve_app import model
 from replayserve_app.formats import WRITERS, file_suffix, write
@@ -50,6 +52,7 @@ SUITED = {
     "d4rl": {},
     "d3rlpy_legacy": {"ending": ["terminated", "truncated"], "extras": [], "inner": [False]},
     "d3rlpy_v2": {"ending": ["terminated", "truncated"], "extras": [], "inner": [False], "final": ["none"]},
+    "lerobot": {"ending": ["terminated", "truncated"], "inner": [False], "final": ["none"]},
     "minari": {"extras": ["infos/qpos"], "inner": [False], "final": ["all"]},
     "minerva_csv": {"ending": ["terminated"], "extras": [], "inner": [False], "final": ["all", "late"]},
     "pantheonrl": {
@@ -129,6 +132,20 @@ def assert_same_data(found, expected):
         assert found.values(name, final=True) == expected.values(name, final=True), name
 
 
+def under_former_names(found, source):
+    """LeRobot has names of its own, adds its numbering, and keeps a row of one number as a scalar."""
+    features = features_of(source.header.columns, {}, {})
+    names = {each.name: found.header.attributes["features"][key]["column"] for key, each in features.items()}
+    names["terminals"] = "terminals"
+    columns = {name: found.header.columns[read] for name, read in names.items()}
+    columns |= {name: each for name, each in source.header.columns.items() if each.shape == (1,)}
+    plain = [
+        each | {"columns": {name: each["columns"][read] for name, read in names.items()}}
+        for each in found.plain
+    ]
+    return MemorySource(replace(found.header, columns=columns), plain)
+
+
 @pytest.mark.parametrize("format", WRITERS)
 def test_a_dataset_reads_back_equal_or_is_refused(format):
     outcomes = []
@@ -164,7 +181,7 @@ def test_a_dataset_reads_back_equal_or_is_refused(format):
                 return
             assert written[0] == path and set(written) == set(Path(folder).iterdir())
             found = load(path, **options)
-            assert_same_data(found, source)
+            assert_same_data(under_former_names(found, source) if format == "lerobot" else found, source)
             outcomes.append("equal")
             if format == "d4rl":
                 assert vars(found.header) == vars(source.header) | {"format": "d4rl"}

@@ -111,7 +111,7 @@ def test_bad_sources_and_options_are_refused_with_their_cause(tmp_path):
         (7, {}, replayserve.InvalidRequest, "the source is 7"),
         (good, {"gather": "here"}, replayserve.InvalidRequest, "gather is 'here'"),
         (tmp_path / "text.hdf5", {}, replayserve.BadFile, r"text\.hdf5"),
-        (folder, {}, replayserve.BadFile, r"a folder of 2 datasets \(a\.hdf5, b\.hdf5\)"),
+        (folder, {"merge": False}, replayserve.BadFile, r"a folder of 2 datasets \(a\.hdf5, b\.hdf5\)"),
         (good, {"max_steps": 5}, replayserve.InvalidRequest, "max_steps"),
     ]:
         with pytest.raises(error, match=message):

@@ -10,6 +10,7 @@ import oracle
 import replayserve
 from formats.support import file_f
 from gathering.support import as_bytes
+from replayserve_app.moments import summarise
 from replayserve_app.sampling import quantiles, summaries
 
 
@@ -26,7 +27,7 @@ def test_quantiles_are_numpys_whether_sorted_or_found_by_digits(values, sorted_b
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(quantiles, "_SORTED_BYTES", sorted_bytes)
         patch.setattr(quantiles, "_MOST_BINS", bins)
-        found = summaries.with_quantiles(summaries.summarise(pieces(), (2,)), pieces, values.dtype).quantiles
+        found = summaries.with_quantiles(summarise(pieces(), (2,)), pieces, values.dtype).quantiles
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of dimensions with no finite value, and of overflows
         finite = np.where(np.isfinite(values), values.astype(np.float64), np.nan)

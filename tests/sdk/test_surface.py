@@ -19,7 +19,7 @@ from replayserve_app.sampling.selectors import ORDERS
 
 SDK = Path(replayserve.__file__).parent
 # The methods take these as arguments of their own, or set them by themselves.
-NOT_OPTIONS = {"batch_size", "indices", "length", "share_frames", "plan", "capacity"}
+NOT_OPTIONS = {"batch_size", "indices", "length", "share_frames", "plan", "codecs", "capacity"}
 SDK_ONLY = {"gather"}
 
 

@@ -21,8 +21,12 @@ from ..store.manifest import Manifest
 from ..store.scratch import Scratch
 from ..text import printable
 
-# Raise this when a reader's results change, so that files are read again.
+# Raise this when the readers' results change for any file, so that all are read again.
 _READERS_VERSION = 1
+# Release 0.1.0 gave these warnings for files that now give more: text, the parts of actions, and LIBERO's
+# instruction. Its copies of such files are made anew. Later copies have `_KEEPS_TEXT` in their source.
+_OUTDATED_WARNINGS = {"columns_skipped", "actions_joined", "observation_after_action"}
+_KEEPS_TEXT = {"keeps_text": True}
 
 
 def store_with_progress(
@@ -75,7 +79,7 @@ class Imports:
             with self._scratch.folder() as scratch:
                 (scratch / "unpacked").mkdir()
                 with read(scratch / "unpacked") as recording:
-                    store_with_progress(scratch / "new", recording, label, source)
+                    store_with_progress(scratch / "new", recording, label, source | _KEEPS_TEXT)
                 self._put_in_place(scratch / "new", folder, source)
         self._scratch.remove_retired()
         return folder
@@ -103,7 +107,9 @@ def _is_current(folder: Path, source: dict[str, Any]) -> bool:
     """Whether `folder` holds an undamaged copy of `source` in its present state."""
     with suppress(BadFile):
         manifest = Manifest.load(folder)
-        if manifest.source == source:
-            Generation(folder, manifest).store_missing_checksum()
-            return True
+        if manifest.source in (source, source | _KEEPS_TEXT):
+            generation = Generation(folder, manifest)
+            generation.store_missing_checksum()
+            codes = {warning["code"] for warning in generation.latest.warnings}
+            return manifest.source != source or not codes & _OUTDATED_WARNINGS
     return False

@@ -10,10 +10,11 @@ from replayserve._arrays.nesting import nest
 from replayserve.errors import InvalidRequest
 
 from ..model import Array, Column, is_observation
+from ..moments import Summary
 from .recipe import Bounds, Recipe
 from .spans import PLAIN_REWARDS
 from .specs import choose
-from .summaries import Summary, channel_shape, summarise_column, summarise_elements
+from .summaries import channel_shape, summarise_column, summarise_elements
 from .table import EpisodeTable, map_rewards
 
 # The shift and scale of (x + shift) * scale. Both have the shape of one row of the column.

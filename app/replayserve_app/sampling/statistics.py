@@ -8,15 +8,14 @@ import numpy as np
 from replayserve._arrays.nesting import nest
 
 from ..model import Array, Warnings, is_observation
+from ..moments import Summary, summarise
 from .spans import LENGTH
 from .specs import choose, whole_tuples
 from .summaries import (
     MOST_DECODED_FRAMES,
-    Summary,
     column_pieces,
     count_texts,
     skipped_steps,
-    summarise,
     summarise_column,
     with_quantiles,
 )

@@ -19,6 +19,7 @@ from ...schema import MAX_ROW_BYTES
 from .images import MAX_PIXELS
 
 _PACKET = np.dtype([("position", "<i8"), ("size", "<i8"), ("pts", "<i8"), ("is_key", "?")])
+_NOTES_START = b"\x4e\x01\x05"  # the header of a unit of supplemental information, of the kind "user data"
 _TOLERANCE_SECONDS = 1e-4  # as LeRobot's
 _DECODER_THREADS = min(CORES, 4)  # cameras are decoded side by side too, and each thread holds frames
 
@@ -131,9 +132,10 @@ class Video:
             raise self._refusal(f"has the codec {name!r}; only {', '.join(DECODER_NAMES)} are read")
         if context.height * context.width > MAX_PIXELS:
             raise self._refusal(f"has frames of {context.width}x{context.height} pixels: too many")
+        extradata = context.extradata or b""
         return {
             "format": name,
-            "extradata": context.extradata or b"",
+            "extradata": _without_notes(extradata) if name == "hevc" else extradata,
             "colorspace": int(context.colorspace),
             "color_range": int(context.color_range),
         }
@@ -155,6 +157,19 @@ class Video:
 
     def _refusal(self, cause: str) -> BadFile:
         return BadFile(f"has the video {self._label!r}, which {cause}")
+
+
+def _without_notes(configuration: bytes) -> bytes:
+    """HEVC's configuration without the 2 kB of text in which x265 lists its settings.
+
+    Every group of pictures repeats the configuration. The text is the last of the lists of units that its
+    byte 22 counts: a byte for its kind, two for its number of units, and two for the length of the one unit.
+    """
+    start = configuration.find(_NOTES_START, 23) - 2
+    length = int.from_bytes(configuration[start : start + 2], "big")
+    if start < 26 or configuration[start - 2 : start] != b"\0\1" or start + 2 + length != len(configuration):
+        return configuration
+    return configuration[:22] + bytes([configuration[22] - 1]) + configuration[23 : start - 3]
 
 
 def _demuxer(file: IO[bytes]) -> Any:

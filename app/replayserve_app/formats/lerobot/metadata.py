@@ -27,6 +27,10 @@ class Feature(BaseModel):
     names: Any = None
     info: dict[str, Any] | None = None
 
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("image", "video")
+
 
 class Info(BaseModel):
     codebase_version: str

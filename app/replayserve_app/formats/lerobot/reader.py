@@ -15,4 +15,6 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     return read_structure(file, options)
 
 
-FORMAT = Format("lerobot", ("folder",), _recognises, _read, implied={"stored_reward_timing": "action"})
+FORMAT = Format(
+    "lerobot", ("folder",), _recognises, _read, ("columns",), implied={"stored_reward_timing": "action"}
+)

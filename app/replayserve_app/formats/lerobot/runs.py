@@ -14,12 +14,12 @@ from ...model import Array, Column, Warnings, is_observation
 from .._containers.input import Input
 from .._containers.names import is_under
 from .._containers.parquet import ParquetFile
-from .._containers.rows import TEXT_DTYPE, Rows, as_strings
+from .._containers.rows import TEXT_DTYPE, Rows, as_strings, side_by_side
 from .._reading.base_options import BaseOptions
 from .._reading.checks import load_flags, skip_column
 from .._reading.structure import EPISODE_ROWS, SAME_ROW, FileStructure, Run
 from .cameras import ImageCamera, VideoCamera
-from .keys import column_names
+from .keys import columns_of, roles_of
 from .metadata import Episode, Info, read_episodes, read_info, read_strings
 
 _TEXT = Column(TEXT_DTYPE, ())
@@ -35,8 +35,7 @@ def read_structure(folder: Input, options: BaseOptions) -> FileStructure:
         warnings.add(
             "empty_episodes", "Episodes with no rows were dropped.", count=len(listed) - len(episodes)
         )
-    names = column_names(info.features)
-    reader = _Reader(folder, info, episodes, names, warnings)
+    reader = _Reader(folder, info, episodes, roles_of(info.features, options), warnings)
     runs = [
         run
         for name, group in groupby(episodes, lambda each: each.data_file)
@@ -48,7 +47,7 @@ def read_structure(folder: Input, options: BaseOptions) -> FileStructure:
         warnings,
         EPISODE_ROWS,
         is_robot_data=True,
-        attributes=_attributes(info, names),
+        attributes=_attributes(info, reader.columns),
         splits=_splits(info, episodes),
     )
 
@@ -59,10 +58,11 @@ class _Reader:
         folder: Input,
         info: Info,
         episodes: Sequence[Episode],
-        names: Mapping[str, str],
+        roles: Mapping[str, list[str]],
         warnings: Warnings,
     ):
-        self._folder, self._info, self._names, self._warnings = folder, info, names, warnings
+        self._folder, self._info, self._roles, self._warnings = folder, info, roles, warnings
+        self.columns = columns_of(info.features, roles)  # each one's key
         first = self._table(episodes[0].data_file)
         self._videos = {
             key: VideoCamera(folder, key, info.features[key], episodes) for key in info.video_keys
@@ -70,7 +70,7 @@ class _Reader:
         images = {key: feature for key, feature in info.features.items() if feature.dtype == "image"}
         self._images = {key: ImageCamera(folder, key, feature, first) for key, feature in images.items()}
         kinds = ["task"] + ["subtask"] * any((folder.path / "meta").glob("subtasks.*"))
-        indexed = [kind for kind in kinds if f"{kind}_index" in info.features and kind not in names.values()]
+        indexed = [kind for kind in kinds if f"{kind}_index" in info.features and kind not in self.columns]
         self._strings = {kind: read_strings(folder, info, kind) for kind in indexed}
 
     def runs(self, data_file: str, episodes: Sequence[Episode]) -> Iterator[Run]:
@@ -105,7 +105,9 @@ class _Reader:
         if self._videos and "timestamp" not in stored:
             raise BadFile("has videos, but no feature 'timestamp' to find their frames by")
         stored |= {key: camera.rows(episodes, stored["timestamp"]) for key, camera in self._videos.items()}
-        named = {name: stored[key] for key, name in self._names.items() if key in stored}
+        named = {name: stored[key] for name, key in self.columns.items() if key in stored}
+        if len(rewards := self._roles["rewards"]) > 1:
+            named["rewards"] = side_by_side([stored[key] for key in rewards])
         for kind, strings in self._strings.items():
             named[kind] = _looked_up(stored[f"{kind}_index"], strings, f"{kind}_index in {data_file!r}")
         main = {
@@ -116,9 +118,12 @@ class _Reader:
         stops = np.cumsum([episode.length for episode in episodes])
         ends = np.zeros(stops[-1], bool)
         ends[stops - 1] = True
-        terminals = ends & _flags(stored, "done") & ~_flags(stored, "truncated")
+        terminals = ends & self._flags(stored, "terminals") & ~self._flags(stored, "timeouts")
         extras = {name: rows for name, rows in named.items() if name not in main}
         return Run(main, extras, terminals, ends, ends & ~terminals)
+
+    def _flags(self, stored: Mapping[str, Rows], role: str) -> Array:
+        return np.any([load_flags(key, stored[key]) for key in self._roles[role]], axis=0)
 
 
 def _stretches(table: ParquetFile, episodes: Sequence[Episode]) -> list[tuple[int, list[Episode]]]:
@@ -151,11 +156,6 @@ def _stretches(table: ParquetFile, episodes: Sequence[Episode]) -> list[tuple[in
     return stretches
 
 
-def _flags(stored: Mapping[str, Rows], name: str) -> Array:
-    key = next((key for key in (f"next.{name}", name) if key in stored), None)
-    return load_flags(key, stored[key]) if key else np.zeros(1, bool)
-
-
 def _cells_as_text(cells: Any) -> Array:
     return as_strings(cell or "" for cell in cells.to_pylist())
 
@@ -182,7 +182,8 @@ def _splits(info: Info, episodes: Sequence[Episode]) -> dict[str, list[int]]:
     }
 
 
-def _attributes(info: Info, names: Mapping[str, str]) -> dict[str, Any]:
+def _attributes(info: Info, columns: Mapping[str, str]) -> dict[str, Any]:
+    names = {key: name for name, key in reversed(list(columns.items()))}
     features = {
         key: {"dtype": feature.dtype, "shape": feature.shape, "names": feature.names, "column": names[key]}
         for key, feature in info.features.items()

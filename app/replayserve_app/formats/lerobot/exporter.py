@@ -1,0 +1,138 @@
+"""Writes a LeRobot v3.0 dataset. No frame loses anything: a camera is its own video again, or images."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replayserve._arrays.lerobot import NUMBERING, Feature, features_of, picture_stats, quantiles, spaced
+
+from ...model import Array, StoredEpisodes, rows_per_piece
+from ...moments import summarise
+from .._containers.names import listed
+from .._writing import Exporter, losses
+from .._writing.episodes import has_final_values, values_of
+from .layout import CHUNK_FILES, DATA_MEGABYTES, DATA_PATH, VIDEO_MEGABYTES, VIDEO_PATH
+from .remuxing import can_remux, write_videos
+
+_DEFAULT_FPS = 30  # LeRobot needs a rate, and most other formats record none
+_QUANTILE_PIECES = 4
+
+
+def _features(source: StoredEpisodes) -> dict[str, Feature]:
+    """The features to write, apart from LeRobot's numbering, which is made anew."""
+    header = source.header
+    features = features_of(header.columns, header.attributes, header.action_parts)
+    was_lerobot = any(feature.is_recorded for feature in features.values())
+
+    def is_wanted(key: str, feature: Feature) -> bool:
+        if was_lerobot and not feature.is_recorded and feature.name in ("actions", "rewards", "terminals"):
+            return any(block.any() for block in values_of(source, feature.name))  # or the import filled it in
+        return key not in NUMBERING
+
+    kept = {key: feature for key, feature in features.items() if is_wanted(key, feature)}
+    # Images hold 8 bits, so depth is written as numbers.
+    deep = {key: each for key, each in kept.items() if each.is_camera and not each.column.is_image}
+    return kept | {key: replace(each, dtype=each.column.dtype.name, names=None) for key, each in deep.items()}
+
+
+def _losses(source: StoredEpisodes) -> list[str]:
+    features = _features(source).values()
+    reshaped = [
+        each.name for each in features if not each.part and _read_back_shape(each) != each.column.shape
+    ]
+    with_finals = [each.name for each in features if not each.name.startswith(("observations", "actions"))]
+    with_finals = [name for name in with_finals if has_final_values(source, name)]
+    is_joined = source.header.action_parts and not any(each.part for each in features)
+    return [
+        *losses.final_observations(source),
+        *losses.placeholders(source),
+        *losses.inner_terminals(source),
+        *losses.both_flags(source),
+        *losses.unfinished(source, "they become truncated"),
+        *[f"the values of {listed(with_finals)} after the last steps"] * bool(with_finals),
+        *[f"the shapes of {listed(reshaped)} (cameras become height, width and channels)"] * bool(reshaped),
+        *["the names of the actions' parts"] * bool(is_joined),
+        *[f"the fact that {listed(source.header.tuples)} are tuples"] * bool(source.header.tuples),
+    ]
+
+
+def _read_back_shape(feature: Feature) -> tuple[int, ...]:
+    """A row of one number loses only an axis, which does not count."""
+    return feature.column.shape if feature.shape == (1,) else feature.shape
+
+
+def _write(source: StoredEpisodes, path: Path) -> list[Path]:
+    from .tables import write_episodes, write_steps, write_tasks  # This is late, as pyarrow is slow to load.
+
+    recorded_fps, features = source.header.attributes.get("fps"), _features(source)
+    fps = recorded_fps if isinstance(recorded_fps, int | float) and recorded_fps > 0 else _DEFAULT_FPS
+    places: dict[str, list[Any]] = {}  # columns of the table of episodes
+    described = {}
+    for key, feature in features.items():
+        if feature.is_camera:
+            features[key] = replace(feature, dtype="video" if can_remux(source, feature.name) else "image")
+        described[key] = features[key].describe()
+        if features[key].dtype == "video":
+            described[key]["info"], where = write_videos(source, feature.name, path, key, fps)
+            places |= {f"videos/{key}/{name}": values for name, values in where.items()}
+    in_rows = {key: feature for key, feature in features.items() if feature.dtype != "video"}
+    tasks, where = write_steps(source, in_rows, fps, path)
+    write_episodes(source.episodes["length"], where | places, path)
+    write_tasks(tasks, path)
+
+    lengths = source.episodes["length"]
+    described |= {key: {"dtype": dtype, "shape": [1], "names": None} for key, dtype in NUMBERING.items()}
+    info = {
+        "codebase_version": "v3.0",
+        "robot_type": source.header.attributes.get("robot_type"),
+        "total_episodes": len(lengths),
+        "total_frames": int(lengths.sum()),
+        "total_tasks": len(tasks),
+        "chunks_size": CHUNK_FILES,
+        "data_files_size_in_mb": DATA_MEGABYTES,
+        "video_files_size_in_mb": VIDEO_MEGABYTES,
+        "fps": fps,
+        "splits": dict(_ranges(source.header.splits)) or {"train": f"0:{len(lengths)}"},
+        "data_path": DATA_PATH,
+        "video_path": VIDEO_PATH if places else None,
+        "features": described,
+    }
+    stats = {key: _statistics(source, each) for key, each in features.items() if not each.column.is_text}
+    for name, content in (("info", info), ("stats", stats)):
+        text = json.dumps(content, indent=4, default=np.ndarray.tolist)
+        (path / "meta" / f"{name}.json").write_text(text, encoding="utf-8")
+    return [path]
+
+
+def _ranges(splits: Mapping[str, list[int]]) -> Iterator[tuple[str, str]]:
+    """LeRobot holds only splits whose episodes are neighbours."""
+    for name, numbers in splits.items():
+        if numbers and numbers == list(range(numbers[0], numbers[-1] + 1)):
+            yield name, f"{numbers[0]}:{numbers[-1] + 1}"
+
+
+def _statistics(source: StoredEpisodes, feature: Feature) -> dict[str, Array]:
+    """Pictures, and the quantiles of a large column, are judged from a sample."""
+    lengths = source.episodes["length"]
+    stops = lengths.cumsum()
+
+    def read(numbers: Array) -> Array:
+        episodes = stops.searchsorted(numbers, side="right")
+        return feature.rows_of(source.read(feature.name, episodes, numbers - (stops - lengths)[episodes]), 1)
+
+    if feature.is_camera or (feature.column.is_picture and len(feature.shape) == 3 and feature.shape[2] <= 4):
+        return picture_stats(read, int(stops[-1]))
+    blocks = (
+        feature.rows_of(block, 1).reshape(-1, *feature.shape) for block in values_of(source, feature.name)
+    )
+    summary = summarise(blocks, feature.shape)
+    sample = read(spaced(int(stops[-1]), _QUANTILE_PIECES * rows_per_piece([feature.column])))
+    moments = {name: getattr(summary, name) for name in ("min", "max", "mean", "std")}
+    return moments | quantiles(sample.reshape(-1, *feature.shape)) | {"count": stops[-1:]}
+
+
+EXPORTER = Exporter("", _losses, _write)
