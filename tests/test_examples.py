@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from harness import ROOT, environment
@@ -57,6 +58,15 @@ def test_a_linear_policy_gathers_in_the_trainer_and_learns(run):
     output = run("linear_bc.py", "pendulum", "--steps=300")
     assert "gathering in the trainer" in output
     assert number_after("loss", output) < number_after("loss", run("linear_bc.py", "pendulum", "--steps=1"))
+
+
+def test_a_policy_learns_action_chunks_from_a_lerobot_folder(run, tmp_path_factory):
+    lerobot_files = pytest.importorskip("robots.lerobot_files")
+    # Only the camera shows the step, on which these actions depend.
+    more = {"action": lambda number, length: np.sin(np.arange(length, dtype=np.float32)[:, None] / [4, 7])}
+    lerobot_files.write_lerobot(folder := tmp_path_factory.mktemp("robot"), lengths=[24] * 5, more=more)
+    output = run("action_chunks.py", folder, "--updates=150", "--chunk=4", "--image-storage=source")
+    assert number_after("after training:", output) < number_after("before training:", output) / 2
 
 
 def test_two_ranks_share_each_epoch(run):

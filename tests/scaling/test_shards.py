@@ -12,7 +12,7 @@ import pytest
 
 from harness import eventually
 from scaling.isolation import is_running, kill_family
-from scaling.support import mixed_steps, training
+from scaling.support import digest, mixed_steps, training
 
 MIXED = "/v1/datasets/mixed"
 DRAW = {"batch_size": 64, "seed": 5, "step": 2, "n_batches": 3}
@@ -194,6 +194,23 @@ def test_servers_share_actors_which_outlive_their_maker_and_not_the_last(sharded
     eventually(lambda: not set(pids_of(second)) & set(pids) and second.is_ready(), 120)
     assert_same(second, single, "POST", f"{MIXED}/sample", DRAW)
     assert second.stop() == 0
+
+
+def test_shards_decode_their_own_frames_and_serve_text(sharded, single, tmp_path):
+    lerobot_files = pytest.importorskip("robots.lerobot_files")
+    lerobot_files.write_lerobot(tmp_path, lengths=(9, 14, 5, 8), encoding="hevc open")
+    path, draw = "/v1/datasets/robot", DRAW | {"n_frames": 2, "fields": ["observations", "task", "actions"]}
+    with single.client() as writer, sharded.client(timeout=120, gather="server") as reader:
+        dataset = writer.upload("robot", tmp_path, image_storage="source")
+        assert digest(reader.dataset("robot").sample(8, seed=1, step=0)) == digest(
+            dataset.sample(8, seed=1, step=0)
+        )
+        assert sum(shard["bytes"] for shard in shards_of(sharded, path)) < 2 * dataset.info.nbytes
+        assert_same(sharded, single, "POST", f"{path}/sample", draw)
+        dataset.extend(dataset)
+        assert_same(sharded, single, "POST", f"{path}/sample", draw)
+        writer.delete("robot")
+    eventually(lambda: sharded.metric("replayserve_shards") == 3)
 
 
 def test_shards_follow_what_the_writer_of_the_store_does(sharded, single):

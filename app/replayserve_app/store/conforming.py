@@ -1,5 +1,6 @@
 """Fitting new episodes to the columns of the dataset that they are appended to."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from replayserve._gather.encoded import EncodedRows
@@ -18,16 +19,27 @@ def conform(recording: Recording, header: Header) -> Recording:
     if recording.header.discrete_action != header.discrete_action:
         kind = "discrete" if header.discrete_action else "continuous"
         raise InvalidRequest(f"the dataset's actions are {kind} and the new actions are not")
-    check_action_parts(recording.header.action_parts, header.action_parts, "the dataset")
+    order = _action_order(recording.header.action_parts, header.action_parts)
     given = _wanted_columns(recording, header)
     check_fit(given, header.columns, "the dataset")
 
     def fit(columns: dict[str, Array]) -> dict[str, Array]:
         kept = columns.keys() & given.keys()
+        if order and "actions" in columns:
+            columns = columns | {"actions": columns["actions"][:, order]}
         return {name: _stored_as(name, columns[name], given[name], header.columns[name]) for name in kept}
 
     pieces = (Piece(fit(piece.columns), piece.ends, fit(piece.finals)) for piece in recording.pieces)
     return replace(recording, header=replace(header, action_size=recording.header.action_size), pieces=pieces)
+
+
+def _action_order(given: Mapping[str, list[int]], kept: Mapping[str, list[int]]) -> list[int]:
+    """Where each number of an action is in the new steps, if they have the same parts in another order."""
+    widths = [{name: stop - start for name, (start, stop) in parts.items()} for parts in (given, kept)]
+    if given != kept and widths[0] == widths[1]:
+        return [place for name in kept for place in range(*given[name])]
+    check_action_parts(given, kept, "the dataset")
+    return []
 
 
 def _wanted_columns(recording: Recording, header: Header) -> dict[str, Column]:
