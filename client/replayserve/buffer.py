@@ -2,7 +2,7 @@
 
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +12,8 @@ import numpy as np
 
 from . import frame
 from ._arrays.columns import image_shapes
-from ._arrays.steps import as_array, buffer_rows
+from ._arrays.steps import MOST_TEXT_BYTES, as_array, buffer_rows, text_bytes
+from ._arrays.texts import numbered
 from ._extending import episodes_as_adds
 from ._forks import per_process
 from ._http.pool import Interrupter
@@ -27,7 +28,7 @@ from ._sources.base import BatchSource, Kind
 from ._sources.places import buffer_source
 from ._sources.replies import Endpoint
 from .dataset import Dataset
-from .errors import InvalidRequest
+from .errors import InvalidRequest, TooLarge
 from .info import Info
 from .transition import Transition
 from .writer import Send, Writer
@@ -105,10 +106,12 @@ class Buffer(Sampler):
 
         Args:
             observations: `(N, ...)`, or a dict or a tuple of such arrays. `next_observations` is the same.
-            actions: `(N, A)` or `(N,)`. Integers and booleans are discrete.
-            rewards: `(N,)`.
+                A member that is text becomes a column of its own.
+            actions: `(N, A)` or `(N,)`. Integers and booleans are discrete. A dict or a tuple of such arrays
+                is joined into one vector, which `info.action_parts` describes.
+            rewards: `(N,)`, or `(N, K)`, which is kept as the column `reward_parts` and summed.
             terminals: `(N,)`, true at a termination. `timeouts` is true at a time limit.
-            extras: Further columns by name, each `(N, ...)`.
+            extras: Further columns by name, each `(N, ...)`. Text is `N` strings, or one for all.
             streams: Each row's stream, or one for all. Without it, a buffer of several streams needs one row
                 for each.
             priorities: `(N,)`, or one for all. By default, new steps get the highest priority.
@@ -121,7 +124,8 @@ class Buffer(Sampler):
         """
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
-        return self._add(*buffer_rows(given | {"streams": streams, "priorities": priorities}), timeout)
+        given |= {"streams": streams, "priorities": priorities}
+        return self._add(*buffer_rows(given, self.has_action_parts), timeout)
 
     def writer(
         self,
@@ -144,23 +148,31 @@ class Buffer(Sampler):
         """The function through which a `Writer` adds its checked rows. Actors use `add` or `writer`."""
         return partial(self._add, timeout=timeout)
 
+    def has_action_parts(self) -> bool:
+        """Whether its actions are joined from a dict or a tuple. It asks until the buffer has columns."""
+        return bool((self._known if self._known["columns"] else self.info).get("action_parts"))
+
     def close_with(self, writer: Writer) -> None:
         """Have `writer` flushed and closed when the client is closed. Every `Writer` asks for this itself."""
         self._transport.close_with(writer)
 
-    def extend(self, source: "Dataset | Buffer", *, stream: int | None = None) -> None:
+    def extend(
+        self, source: "Dataset | Buffer", *, stream: int | None = None, extras: Collection[str] | None = None
+    ) -> None:
         """Add the transitions of a dataset, a view or a buffer. It raises what `add` does.
 
-        The source's episodes go to the streams in turn, or all to `stream`.
+        The source's episodes go to the streams in turn, or all to `stream`. `extras` names the further
+        columns or branches to take. By default, those are the buffer's own or, if it has no columns yet, all
+        but `infos`.
         """
         if isinstance(source, Dataset):
-            for given in episodes_as_adds(source, self.info, stream):
-                self._add(*buffer_rows(given), None)
+            for given in episodes_as_adds(source, self.info, stream, extras):
+                self._add(*buffer_rows(given, self.has_action_parts), None)
         elif not isinstance(source, Buffer):
             raise InvalidRequest(f"extend takes a Dataset or a Buffer, not {type(source).__name__}")
         elif len(source):
             with source.snapshot() as snapshot:  # since the source may be evicting steps meanwhile
-                self.extend(snapshot, stream=stream)
+                self.extend(snapshot, stream=stream, extras=extras)
 
     def update_priorities(self, ids: Any, priorities: Any, *, wait: bool = True) -> Updated | None:
         """Set the priorities of the steps `ids`, as `(N,)` or one for all. Updates are applied in order.
@@ -280,15 +292,21 @@ class Buffer(Sampler):
         timeout: float | None,
         interrupter: Interrupter | None = None,
     ) -> Added:
+        sent, texts = numbered(arrays)
+        if texts and (nbytes := text_bytes(arrays.values())) > MOST_TEXT_BYTES:
+            raise TooLarge(
+                f"the add's distinct strings have {nbytes:,} bytes, of at most {MOST_TEXT_BYTES:,}; "
+                "add fewer steps at once"
+            )
         try:
             identity = self._idle_identities.pop()
         except IndexError:
             identity = _Identity()
         identity.sequence += 1
-        meta = {"writer": identity.writer, "sequence": identity.sequence, "tuples": tuples}
+        meta = {"writer": identity.writer, "sequence": identity.sequence, "tuples": tuples, **texts}
 
         def send(seconds: "float | None", wait: "Wait | None") -> frame.Frame:
-            content = frame.Encoder({**meta, "timeout": seconds}, arrays)
+            content = frame.Encoder({**meta, "timeout": seconds}, sent)
             return self._transport.request_frame(
                 "POST", f"{self._route}/steps", content, frequent=True, wait=wait, interrupter=interrupter
             )

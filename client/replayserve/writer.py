@@ -2,13 +2,14 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from typing import Any, Protocol
 
 import numpy as np
 
-from ._arrays.steps import buffer_rows
+from ._arrays.steps import MOST_TEXT_BYTES, buffer_rows, text_bytes
 from ._forks import ProcessBound
 from ._http.pool import Interrupter
 from .errors import Closed, InvalidRequest
@@ -25,6 +26,7 @@ class _Destination(Protocol):
     """What a writer needs of a `Buffer`, whose module imports this one."""
 
     def sender(self, timeout: float | None) -> Send: ...
+    def has_action_parts(self) -> bool: ...
     def close_with(self, writer: "Writer") -> None: ...
 
 
@@ -52,6 +54,7 @@ class Writer:
                 f"they are {batch_size} and {flush_seconds}"
             )
         self._n_streams, self._stream = n_streams, 0 if n_streams == 1 else stream
+        self._has_action_parts: Callable[[], bool] = buffer.has_action_parts
         self._queue = _Queue(buffer.sender(timeout), batch_size, flush_seconds)
         self._finish = weakref.finalize(self, self._queue.finish)  # also at exit
         buffer.close_with(self)
@@ -79,9 +82,10 @@ class Writer:
         """
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
-        arrays, tuples = buffer_rows(
-            given | {"streams": self._stream if streams is None else streams, "priorities": priorities}
-        )
+        given |= {"streams": self._stream if streams is None else streams, "priorities": priorities}
+        arrays, tuples = buffer_rows(given, self._has_action_parts)
+        if isinstance(actions, tuple) or "actions" not in arrays:  # the buffer will not know until it is sent
+            self._has_action_parts = partial(bool, "actions" not in arrays)
         count = len(arrays["rewards"])
         if "streams" not in arrays:
             if count != self._n_streams:
@@ -132,6 +136,9 @@ class _Queue(ProcessBound):
 
     def put(self, rows: Rows) -> None:
         self._check_process()
+        nbytes = 0
+        for array in rows[0].values():
+            nbytes += array.nbytes + (text_bytes([array]) if array.dtype.hasobject else 0)
         with self._changed:
             self._changed.wait_for(lambda: self._failure or not self._is_full())
             self._raise_failure()
@@ -141,7 +148,7 @@ class _Queue(ProcessBound):
             self._waiting.append(rows)
             self._steps += count
             self._unacknowledged += count
-            self._nbytes += sum(array.nbytes for array in rows[0].values())
+            self._nbytes += nbytes
             if len(self._waiting) == 1 or self._is_due():
                 self._changed.notify_all()
 
@@ -210,8 +217,19 @@ def _joined(adds: list[Rows]) -> list[Rows]:
     for _, group in groupby(
         adds, lambda add: [(name, rows.dtype, rows.shape[1:]) for name, rows in add[0].items()]
     ):
-        run = list(group)
-        runs.append(
-            ({name: np.concatenate([arrays[name] for arrays, _ in run]) for name in run[0][0]}, run[0][1])
-        )
+        for run in _fitting_one_frame(list(group)):
+            runs.append(
+                ({name: np.concatenate([arrays[name] for arrays, _ in run]) for name in run[0][0]}, run[0][1])
+            )
     return runs
+
+
+def _fitting_one_frame(run: list[Rows]) -> Iterator[list[Rows]]:
+    """Halve a run until one add can carry the strings of each part."""
+    texts = [name for name, rows in run[0][0].items() if rows.dtype.hasobject]
+    columns = (np.concatenate([arrays[name] for arrays, _ in run]) for name in texts)
+    if len(run) == 1 or text_bytes(columns) <= MOST_TEXT_BYTES:
+        yield run
+    else:
+        yield from _fitting_one_frame(run[: len(run) // 2])
+        yield from _fitting_one_frame(run[len(run) // 2 :])

@@ -61,6 +61,7 @@ class Buffer:
             "tuples": header.tuples if header else [],
             "discrete_action": header.discrete_action if header else None,
             "action_size": contents.action_size if contents else None,
+            "action_parts": header.action_parts if header else {},
             "device": contents.table.backend.device if contents else None,
             "nbytes": self.nbytes,
         }
@@ -114,7 +115,8 @@ class Buffer:
         steps, self._unapplied = self._unapplied, None
         if steps and self.contents:
             self.contents.apply(steps)
-            if self.contents.waiting:  # free the memory of ended episodes for other buffers at once
+            # Free the memory of ended episodes and of evicted strings for other buffers at once.
+            if self.contents.waiting or steps.texts:
                 self._settle_reservation()
 
     def update_priorities(self, ids: Array, priorities: Array) -> dict[str, int]:

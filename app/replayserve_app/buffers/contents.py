@@ -1,5 +1,6 @@
 """The steps that a buffer holds in memory, once its first add has fixed the columns."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -16,8 +17,9 @@ from . import priorities, rings
 from .drawable import Priorities
 from .options import BufferSettings
 from .rings import Rings
-from .steps import LABEL, Steps
+from .steps import LABEL, Steps, text_columns
 from .streams import StreamTails, UnfinishedEpisodes
+from .strings import StringPool
 
 _KEPT_GAMMAS = 4
 
@@ -57,7 +59,11 @@ class Contents:
         self.priorities = None if settings.alpha is None else Priorities(self.rings, settings.alpha)
         self.largest_action: int = replaced.largest_action if replaced else 0
         self._returns: dict[float, ReturnsToGo] = {}
-        host = {name: np.zeros(capacity, header.columns[name].dtype) for name in ("rewards", "terminals")}
+        self._pool, texts = StringPool(), text_columns(header)
+        host = {
+            name: np.zeros(capacity, header.columns[name].dtype) for name in ("rewards", "terminals", *texts)
+        }
+        self._text_numbers = {name: host[name] for name in texts}
         self._gathered = {name: column for name, column in header.columns.items() if name not in host}
         # Final rows come after the rings' rows. Each episode needs one, so few are reserved at first.
         self._final_rows_reserved = min(2 * settings.n_streams + capacity // 64, capacity)
@@ -77,6 +83,7 @@ class Contents:
             longest=settings.ring_size,
             backend=self.backend,
             host=host,
+            texts=dict.fromkeys(texts, self._pool.strings),
             has_whole_episodes=settings.complete_episodes_only,
         )
 
@@ -103,7 +110,8 @@ class Contents:
         """
         starts = len(steps.records) - np.count_nonzero(steps.records["label"]["timestep"])
         episodes = max(self._most_episodes, self._episodes_with(int(starts)))
-        reserve(self._nbytes(episodes, self.waiting.nbytes_after(steps) if self.waiting else 0))
+        nbytes = self._nbytes(episodes, self.waiting.nbytes_after(steps) if self.waiting else 0)
+        reserve(nbytes + self._text_growth(steps) if steps.texts else nbytes)
         # After a restart, each stream may also begin in the middle of an episode.
         final_rows = min(episodes + self._episodes_included, self.rings.capacity)
         if final_rows > self._final_rows_reserved:
@@ -117,6 +125,10 @@ class Contents:
             self._final_rows_reserved = final_rows
 
     def apply(self, steps: Steps) -> None:
+        if steps.texts:
+            for name, rows in steps.texts.items():
+                steps.records["/" + name] = self._pool.hold(rows)
+            steps = Steps(steps.records, steps.finals)
         self.streams.advance(steps)
         if self.waiting is None:
             self._write(steps)
@@ -159,11 +171,25 @@ class Contents:
         return min(self.rings.episodes + waiting + new, self.rings.capacity)
 
     def _nbytes(self, episodes: int, waiting_bytes: int) -> int:
-        nbytes = self._bytes_when_full + waiting_bytes
+        nbytes = self._bytes_when_full + waiting_bytes + self._pool.nbytes
         nbytes += (episodes - self._episodes_included) * self._episode_bytes
         for returns in self._returns.copy().values():
             nbytes += returns.nbytes
         return nbytes + (self.priorities.summaries_bytes if self.priorities else 0)
+
+    def _text_growth(self, steps: Steps) -> int:
+        """The most that strings can grow by. Those of evicted steps pay for new ones, or none would go."""
+        labels = steps.records["label"]
+        if self.waiting is None:
+            entering = Counter(labels["stream"].tolist())  # by ring
+        elif self.waiting.only_ended_by(steps):  # that frees the memory of its waiting steps
+            return 0
+        else:
+            ends = labels["terminated"] | labels["truncated"]
+            entering = Counter({0: int((labels["timestep"][ends] + 1).sum())})
+        rows = np.concatenate([self.rings.next_rows(ring, count) for ring, count in entering.items()])
+        evicted = [numbers[rows] for numbers in self._text_numbers.values()]
+        return max(self._pool.growth(steps.texts.values(), evicted), 0)
 
     def _write(self, steps: Steps) -> None:
         records, labels = steps.records, steps.labels()
@@ -172,11 +198,16 @@ class Contents:
         kept = (final_rows >= 0).nonzero()[0]
         finals, final_rows = steps.finals.take(kept), final_rows.take(kept)
         if len(rows) > self.rings.ring_size:  # some may have been evicted at once
+            for name in self._text_numbers:
+                self._pool.release(records["/" + name][rows < 0])
             records, labels, rows = records[rows >= 0], labels[rows >= 0], rows[rows >= 0]
         for name in self._gathered:
             self.backend.write(name, rows, records["/" + name])
             if is_observation(name):
                 self.backend.write(name, final_rows, finals["/" + name])
+        for name, numbers in self._text_numbers.items():
+            self._pool.release(numbers[rows])
+            numbers[rows] = records["/" + name]
         self.table.rewards[rows], self.table.terminals[rows] = records["/rewards"], labels["terminated"]
         if self.priorities:
             self.priorities.write(rows, labels["priority"].copy())

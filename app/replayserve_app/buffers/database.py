@@ -1,7 +1,8 @@
 """A journal's SQLite file: its tables, their checksums, and what is checked before it is trusted.
 
 SQLite checks only its own structure, so each row ends in a checksum of its other values. Format 1 had none,
-and the rows that it wrote keep NULL there.
+and the rows that it wrote keep NULL there. Format 3 adds the table `texts`, and its header may have text
+columns and action parts. Only a buffer that has those is moved to it, so that earlier releases open the rest.
 """
 
 import sqlite3
@@ -14,7 +15,7 @@ import xxhash
 
 from replayserve.errors import BadFile, NotFound
 
-FORMAT_VERSION = 2
+PLAIN_FORMAT, FORMAT_VERSION = 2, 3
 PAGE_BYTES = 4096
 
 _TABLES = ("state", "segments", "receipts", "priorities")
@@ -28,6 +29,7 @@ _MIGRATIONS = (
     CREATE TABLE priorities (ids BLOB, priorities BLOB);
     """,
     "".join(f"ALTER TABLE {table} ADD COLUMN checksum BLOB;" for table in _TABLES),
+    "CREATE TABLE texts (last_id INTEGER PRIMARY KEY, strings BLOB, checksum BLOB);",
 )
 
 
@@ -64,7 +66,7 @@ def check_structure(database: sqlite3.Connection) -> None:
         raise ValueError(finding.splitlines()[-1])
 
 
-def migrate(database: sqlite3.Connection, target: int = FORMAT_VERSION) -> None:
+def migrate(database: sqlite3.Connection, target: int = PLAIN_FORMAT) -> None:
     """Upgrade the database to the format `target`, in one transaction that rewrites no row."""
     if steps := _MIGRATIONS[_version(database) : target]:
         database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {target}; COMMIT;")

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..model import Array, Header
-from ..schema import check_stored_header
 from .buffer import Buffer, Receipt
 from .contents import Contents, RowAllocator, bytes_needed
-from .journal import Journal
+from .journal import Journal, stored_header
 from .options import BufferSettings
 from .rings import EVERY_STEP, ItemShape
-from .steps import Steps, check_stored, record_dtypes
+from .steps import Steps, check_stored
 
 # The journal is pruned and synced once this share of the buffer's bytes has been written to it. The
 # threshold is clipped to these bounds.
@@ -32,9 +31,7 @@ class DurableBuffer(Buffer):
         self.first_id = self.next_id = operator.index(state.get("first_id", 0))
         self.sampled = self._saved_sampled = operator.index(state.get("sampled", 0))
         self._receipts, self._reset_key = journal.receipts(), state.get("reset_key")
-        if "header" in state:
-            header = Header.from_json(state["header"])
-            check_stored_header(header)
+        if header := stored_header(state):
             self.contents = self._allocate(header)
         journal.check_structure()  # only now, since it takes long and the buffer might not have fitted
         if self.contents:
@@ -79,6 +76,8 @@ class DurableBuffer(Buffer):
     def _save_add(
         self, steps: Steps, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
     ) -> None:
+        if "header" in state:
+            self._journal.prepare_for(Header.from_json(state["header"]))
         self._journal.add(steps, self.next_id, state, receipt, forgotten)
 
     def _save_update(self, ids: Array, priorities: Array) -> None:
@@ -105,7 +104,7 @@ class DurableBuffer(Buffer):
 
     def _replay(self, contents: Contents, state: dict[str, Any]) -> None:
         contents.largest_action = state.get("largest_action", 0)
-        for steps in self._journal.steps(*record_dtypes(contents.table.header)):
+        for steps in self._journal.steps(contents.table.header):
             self.next_id = check_stored(steps, self.settings.n_streams, self.next_id)
             contents.make_room(steps, lambda _: None)  # acknowledged steps come back, whatever the limit
             contents.apply(steps)

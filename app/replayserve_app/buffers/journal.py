@@ -4,7 +4,8 @@ A commit reaches the operating system before an add is acknowledged, so it survi
 process. A checkpoint, at least every second, syncs it to the disk.
 
 Steps are kept in segments, one per add and stream, so that the evicted steps of a fast stream can be
-deleted while a slow stream's steps from the same add are still held.
+deleted while a slow stream's steps from the same add are still held. With text columns, each segment has a
+row in `texts` with its own strings, so that they are deleted with it.
 """
 
 import json
@@ -15,17 +16,27 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from replayserve.errors import BadFile, TooLarge
 
-from ..model import PIECE_BYTES, Array
+from ..model import PIECE_BYTES, Array, Header
 from ..refusals import Damaged, raise_if_disk_full
+from ..schema import check_stored_header
 from ..store.disk import sync_path
 from .buffer import Receipt
-from .database import PAGE_BYTES, check_structure, checked_rows, connect, migrate, with_checksum
+from .database import (
+    FORMAT_VERSION,
+    PAGE_BYTES,
+    check_structure,
+    checked_rows,
+    connect,
+    migrate,
+    with_checksum,
+)
 from .ownership import JournalLock, lock_path, owned_elsewhere
-from .steps import Steps
+from .steps import Steps, record_dtypes, text_columns
 
 _PRIORITIES_PER_ROW = 1 << 20
 # What nonsense in a journal can cause while it is restored.
@@ -77,6 +88,15 @@ def reading(path: Path) -> Iterator[None]:
         raise Damaged.of(f"buffer {path.stem!r}", cause) from error
 
 
+def stored_header(state: dict[str, Any]) -> Header | None:
+    """Return the header in a journal's state, which it has from its first add on. Raises ValueError."""
+    if "header" not in state:
+        return None
+    header = Header.from_json(state["header"])
+    check_stored_header(header)
+    return header
+
+
 class Journal:
     """An open journal.
 
@@ -87,6 +107,7 @@ class Journal:
         self._path, self._journal_lock = path, lock
         self._db = connect(path)
         self._last_ids = array("q")
+        self._step_tables = ["segments"]  # those that have a row for each segment
         self._first_id = self.logged_priorities = self.unsynced_bytes = 0
 
     def check_complete(self, first_id: int, next_id: int) -> None:
@@ -101,6 +122,12 @@ class Journal:
         migrate(self._db)
         self._first_id = first_id
 
+    def prepare_for(self, header: Header) -> None:
+        """Move to a format that can hold such steps. Call this before an add stores the header."""
+        if header.format_version > 1:
+            migrate(self._db, FORMAT_VERSION)
+        self._note_tables(header)
+
     def state(self) -> dict[str, Any]:
         return {key: json.loads(value) for key, value in checked_rows(self._db, "state", "key")}
 
@@ -111,20 +138,35 @@ class Journal:
     def check_structure(self) -> None:
         check_structure(self._db)
 
-    def steps(self, record: np.dtype[Any], final: np.dtype[Any]) -> Iterator[Steps]:
+    def steps(self, header: Header) -> Iterator[Steps]:
         """Yield all stored steps in order of id, in pieces that each hold many whole adds."""
-        records, finals, current = bytearray(), bytearray(), None
+        self._note_tables(header)
+        record, final = record_dtypes(header)
+        records, finals, text_bytes, current = bytearray(), bytearray(), 0, None
+        texts: dict[str, list[str]] = {name: [] for name in text_columns(header)}
+        stored_texts = checked_rows(self._db, "texts", "last_id")
 
         def in_order() -> Steps:
-            steps = Steps(np.frombuffer(records, record), np.frombuffer(finals, final))
+            strings = {name: np.array(rows, object) for name, rows in texts.items()}
+            steps = Steps(np.frombuffer(records, record), np.frombuffer(finals, final), strings)
             ids = steps.records["label"]["id"]
             return steps if (np.diff(ids) > 0).all() else steps.take(ids.argsort())
 
         for last_id, add_id, more_records, more_finals in checked_rows(self._db, "segments", "last_id"):
             self._last_ids.append(last_id)
-            if add_id != current and len(records) > PIECE_BYTES // 16:
+            if add_id != current and len(records) + text_bytes > PIECE_BYTES // 16:
                 yield in_order()
-                records, finals = bytearray(), bytearray()
+                records, finals, text_bytes = bytearray(), bytearray(), 0
+                texts = {name: [] for name in texts}
+            if texts:
+                owner, packed = next(stored_texts, (None, b""))
+                if owner != last_id:
+                    raise ValueError(f"the text of step {last_id} is missing")
+                for name, rows in _unpacked(
+                    packed, list(texts), len(more_records) // record.itemsize
+                ).items():
+                    texts[name] += rows
+                text_bytes += len(packed)
             records += more_records
             finals += more_finals
             current = add_id
@@ -141,15 +183,18 @@ class Journal:
         self, steps: Steps, add_id: int, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
     ) -> None:
         """Store an add in one transaction. The receipt of the writer `forgotten` is deleted to make room."""
-        segments = [
-            with_checksum(
-                int(part.records["label"]["id"][-1]), add_id, part.records.tobytes(), part.finals.tobytes()
-            )
-            for part in steps.by_stream()
-        ]
+        segments, texts = [], []
+        for part in steps.by_stream():
+            last_id = int(part.records["label"]["id"][-1])
+            segments.append(with_checksum(last_id, add_id, part.records.tobytes(), part.finals.tobytes()))
+            if part.texts:
+                texts.append(with_checksum(last_id, _packed(part.texts)))
         segments.sort()
         with self._db:
             self._db.executemany("INSERT INTO segments VALUES (?, ?, ?, ?, ?)", segments)
+            if texts:
+                self._db.executemany("INSERT INTO texts VALUES (?, ?, ?)", texts)
+                self.unsynced_bytes += sum(len(packed) for _, packed, _ in texts) + PAGE_BYTES
             if state:
                 _set_state(self._db, state)
             if receipt:
@@ -181,15 +226,17 @@ class Journal:
         last_ids = np.array(self._last_ids, np.int64)
         held = is_held(last_ids)
         if not held.all():
+            evicted = last_ids[~held].tolist()
             with self._db:
-                self._db.executemany("DELETE FROM segments WHERE last_id = ?", zip(last_ids[~held].tolist()))
+                for table in self._step_tables:
+                    self._db.executemany(f"DELETE FROM {table} WHERE last_id = ?", zip(evicted))
             self._last_ids = array("q", last_ids[held].tobytes())
 
     def clear(self, first_id: int, state: dict[str, Any]) -> None:
         """Delete all steps and priorities. `first_id` is the id that the next step will get."""
         with self._db:
-            self._db.execute("DELETE FROM segments")
-            self._db.execute("DELETE FROM priorities")
+            for table in (*self._step_tables, "priorities"):
+                self._db.execute(f"DELETE FROM {table}")
             _set_state(self._db, state | {"first_id": first_id})
         self._first_id = first_id
         self._journal_lock.note_progress(first_id, first_id)
@@ -209,6 +256,29 @@ class Journal:
         if remove:
             remove_journal(self._path)
         self._journal_lock.release()
+
+    def _note_tables(self, header: Header) -> None:
+        self._step_tables = ["segments", "texts"] if text_columns(header) else ["segments"]
+
+
+def _packed(texts: dict[str, Array]) -> bytes:
+    """A msgpack map from each column to its distinct strings, and each row's number among them."""
+    columns = {}
+    for name, rows in texts.items():
+        distinct: dict[str, int] = {}
+        numbers = [distinct.setdefault(string, len(distinct)) for string in rows.tolist()]
+        columns[name] = list(distinct), numbers
+    return msgpack.packb(columns)
+
+
+def _unpacked(packed: bytes, names: list[str], count: int) -> dict[str, list[str]]:
+    columns, texts = msgpack.unpackb(packed), {}
+    for name in names:
+        strings, numbers = columns[name]
+        if len(numbers) != count or not all(type(string) is str for string in strings):
+            raise ValueError(f"its column {name!r:.100} does not have a string for each step")
+        texts[name] = [strings[number] for number in numbers]
+    return texts
 
 
 def _set_state(database: sqlite3.Connection, state: dict[str, Any]) -> None:

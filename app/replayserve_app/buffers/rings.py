@@ -53,6 +53,11 @@ class Rings:
         self.size += ring_kernels.write_steps(labels, *tables, rows, final_rows)
         return rows, final_rows
 
+    def next_rows(self, ring: int, count: int) -> Array:
+        """Return the rows that a ring's next `count` steps will be written to, each once."""
+        places = self._rings[ring, WRITTEN] + np.arange(min(count, self.ring_size))
+        return ring * self.ring_size + places % self.ring_size
+
     def find(self, ids: Array) -> Array:
         """Return each id's row, or -1 if it is not held."""
         rows = np.empty(len(ids), np.int64)

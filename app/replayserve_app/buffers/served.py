@@ -214,7 +214,7 @@ class Reservations:
             if nbytes - held > max(self._free, 0) and not is_in_use:
                 raise TooLarge(
                     f"buffer {name!r} would need {nbytes:,} bytes for its capacity, each episode's final "
-                    "observation and any waiting steps, and the server's max_buffer_bytes leaves "
+                    "observation, its text and any waiting steps, and the server's max_buffer_bytes leaves "
                     f"{max(self._free + held, 0):,}; lower the capacity, end episodes that are waiting, "
                     "or raise that setting"
                 )

@@ -1,14 +1,15 @@
 """Steps on their way into a buffer, and the checks that an add must pass first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from replayserve.errors import InvalidRequest
 
 from .. import schema
-from ..model import Array, Column, Header, is_observation
+from ..model import TEXT, Array, Column, Header, is_observation
+from .columns import action_members, joined_actions, sum_rewards, with_text_as_extras
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -36,9 +37,12 @@ class Steps:
 
     records: Array
     finals: Array  # a record of the observation columns for each step with `has_next`
+    # Each text column as an object array. The records have zeros there, until `Contents.apply` numbers them.
+    texts: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
     def join(cls, parts: Sequence["Steps"]) -> "Steps":
+        """Join steps whose text has been numbered."""
         records = np.frombuffer(b"".join(part.records.tobytes() for part in parts), parts[0].records.dtype)
         finals = np.frombuffer(b"".join(part.finals.tobytes() for part in parts), parts[0].finals.dtype)
         return cls(records, finals)
@@ -50,7 +54,8 @@ class Steps:
     def take(self, positions: Array) -> "Steps":
         has_next = self.records["label"]["has_next"]
         final_of = has_next.cumsum() - 1
-        return Steps(self.records.take(positions), self.finals.take(final_of[positions[has_next[positions]]]))
+        finals = self.finals.take(final_of[positions[has_next[positions]]])
+        return Steps(self.records.take(positions), finals, self._texts_at(positions))
 
     def split(self, stops: Sequence[int]) -> list["Steps"]:
         """Split into consecutive views that end at `stops`. The last stop must be the length."""
@@ -58,7 +63,10 @@ class Steps:
             return [self]
         finals = [0, *self.records["label"]["has_next"].cumsum()[np.subtract(stops, 1)]]
         bounds = zip([0, *stops], stops, finals, finals[1:], strict=False)
-        return [Steps(self.records[start:stop], self.finals[first:end]) for start, stop, first, end in bounds]
+        return [
+            Steps(self.records[start:stop], self.finals[first:end], self._texts_at(slice(start, stop)))
+            for start, stop, first, end in bounds
+        ]
 
     def by_stream(self) -> list["Steps"]:
         streams = self.records["label"]["stream"]
@@ -66,6 +74,9 @@ class Steps:
             return [self]
         order = streams.argsort(kind="stable")
         return self.take(order).split([*(np.flatnonzero(np.diff(streams[order])) + 1), len(order)])
+
+    def _texts_at(self, positions: Array | slice) -> dict[str, Array]:
+        return {name: rows[positions] for name, rows in self.texts.items()} if self.texts else self.texts
 
 
 def check_stored(steps: Steps, n_streams: int, first_id: int) -> int:
@@ -90,6 +101,10 @@ def check_stored(steps: Steps, n_streams: int, first_id: int) -> int:
     return int(ids[-1]) + 1
 
 
+def text_columns(header: Header) -> list[str]:
+    return [name for name, column in header.columns.items() if column.is_text]
+
+
 def record_dtypes(header: Header) -> tuple[np.dtype, np.dtype]:
     """Return the dtypes of `Steps.records` and `Steps.finals`.
 
@@ -109,7 +124,7 @@ class Add:
     """The arrays of one request, checked, each with a row per step."""
 
     header: Header
-    columns: dict[str, Array]
+    columns: dict[str, Array]  # text is an object array of `str`
     next_observations: dict[str, Array]  # by observation column
     timeouts: Array
     streams: Array  # int64
@@ -119,24 +134,29 @@ class Add:
 def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, header: Header | None) -> Add:
     """Validate an add's arrays against `header`, which is None for the buffer's first add."""
     arrays = dict(arrays)
-    for name in ("actions", "rewards", "terminals"):
+    members = {} if "actions" in arrays else action_members(arrays)
+    for name in ("rewards", "terminals") if members else ("actions", "rewards", "terminals"):
         if name not in arrays:
             raise InvalidRequest(f"an add needs {name}")
     count = len(arrays["rewards"]) if arrays["rewards"].ndim else 0
+    has_text = False
     for name, rows in arrays.items():
         if not count or not rows.ndim or len(rows) != count or not rows.size:
             raise InvalidRequest(
                 f"{name:.100} has shape {list(rows.shape)} and rewards {list(arrays['rewards'].shape)}; "
                 "every array needs one row per step, also for a single step"
             )
-        if header is None and (flaw := schema.column_flaw(name, rows.dtype, rows.shape, count)):
+        has_text |= (is_text := rows.dtype.hasobject)
+        if (header is None or is_text) and (flaw := schema.given_flaw(name, rows, count)):
             raise InvalidRequest(f"{name!r:.300} {flaw}")
     timeouts = _flags(arrays, "timeouts") if "timeouts" in arrays else np.zeros(count, bool)
     streams = _streams(arrays, count, n_streams)
     priorities = _scalars(arrays, "priorities") if "priorities" in arrays else None
+    if has_text:
+        arrays = with_text_as_extras(arrays)
     columns, following = _observations(arrays)
-    columns["actions"] = arrays.pop("actions")
-    columns["rewards"] = _rewards(arrays)
+    columns["actions"], parts = joined_actions(arrays, header) if members else (arrays.pop("actions"), {})
+    columns["rewards"] = _rewards(arrays, header)
     columns["terminals"] = _flags(arrays, "terminals")
     for name, rows in arrays.items():
         extra = name.removeprefix("extras/")
@@ -145,7 +165,7 @@ def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, he
                 f"an add cannot have the array {name!r:.100}; other columns go under extras/<name>"
             )
         columns[extra] = rows
-    header = header or _first_header(columns, tuples)
+    header = header or _first_header(columns, tuples, parts)
     columns = _fitted(columns, header)
     for name, rows in following.items():
         dtype = header.columns[name].dtype
@@ -200,7 +220,9 @@ def _streams(arrays: dict[str, Array], count: int, n_streams: int) -> Array:
     return streams.astype(np.int64)
 
 
-def _rewards(arrays: dict[str, Array]) -> Array:
+def _rewards(arrays: dict[str, Array], header: Header | None) -> Array:
+    if arrays["rewards"].size > len(arrays["rewards"]):
+        sum_rewards(arrays, header)
     rewards = _scalars(arrays, "rewards")
     finite = np.abs(rewards, dtype=np.float64) <= _LARGEST_FLOAT32
     if np.count_nonzero(finite) < len(finite):
@@ -223,16 +245,19 @@ def _observations(arrays: dict[str, Array]) -> tuple[dict[str, Array], dict[str,
 
 
 def _stored_column(name: str, rows: Array, discrete_action: bool) -> Column:
+    if rows.dtype.hasobject:
+        return TEXT
     dtype = schema.stored_dtype(name, rows.dtype, discrete_action)
     return Column(dtype, schema.stored_shape(name, rows.shape[1:]))
 
 
-def _first_header(columns: dict[str, Array], tuples: list[str]) -> Header:
+def _first_header(columns: dict[str, Array], tuples: list[str], parts: dict[str, list[int]]) -> Header:
     if flaw := schema.nesting_flaw(columns):
         raise InvalidRequest(f"the add {flaw}")
     discrete = schema.implies_discrete(columns["actions"].dtype)
     described = {name: _stored_column(name, rows, discrete) for name, rows in columns.items()}
-    return Header("buffer", described, discrete, tuples=schema.numbered_branches(tuples, columns))
+    tuples = schema.numbered_branches(tuples, columns)
+    return Header("buffer", described, discrete, tuples=tuples, action_parts=parts)
 
 
 def _fitted(columns: dict[str, Array], header: Header) -> dict[str, Array]:
@@ -241,7 +266,10 @@ def _fitted(columns: dict[str, Array], header: Header) -> dict[str, Array]:
     differing = {
         name: rows
         for name, rows in columns.items()
-        if name not in kept or rows.dtype != kept[name].dtype or rows.shape[1:] != kept[name].shape
+        if not (column := kept.get(name))
+        or column.is_text
+        or rows.dtype != column.dtype
+        or rows.shape[1:] != column.shape
     }
     if not differing and len(columns) == len(kept):
         return columns
@@ -253,4 +281,8 @@ def _fitted(columns: dict[str, Array], header: Header) -> dict[str, Array]:
         if differing[name].dtype == kept[name].dtype:  # release 0.1.0 kept bool actions as they came
             given[name] = Column(kept[name].dtype, given[name].shape)
     schema.check_fit(given, kept, "the buffer, whose first add fixed them")
-    return columns | {name: schema.fitted(name, rows, kept[name]) for name, rows in differing.items()}
+    return columns | {
+        name: schema.fitted(name, rows, kept[name])
+        for name, rows in differing.items()
+        if not kept[name].is_text
+    }

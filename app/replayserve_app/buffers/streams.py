@@ -7,7 +7,7 @@ from replayserve.errors import InvalidRequest
 from ..model import Array, Header
 from ..schema import differing_rows
 from . import ring_kernels
-from .steps import LABEL, Add, Steps, record_dtypes
+from .steps import LABEL, Add, Steps, record_dtypes, text_columns
 
 _RUN_OVERHEAD_BYTES = 400  # the Python objects around the waiting steps of one add
 
@@ -15,6 +15,7 @@ _RUN_OVERHEAD_BYTES = 400  # the Python objects around the waiting steps of one 
 class StreamTails:
     def __init__(self, header: Header, n_streams: int):
         self._record, self._final = record_dtypes(header)
+        self._texts = text_columns(header)
         # Each stream's newest step, and its next observation. A new stream looks like one that just ended.
         self._newest = np.zeros(n_streams, LABEL)
         self._newest["terminated"] = True
@@ -24,8 +25,11 @@ class StreamTails:
         """Label the add's rows as steps. This changes no state, so the add can still be refused."""
         count = len(add.streams)
         records = np.empty(count, self._record)
+        texts = {}
         for name, rows in add.columns.items():
-            if name != "terminals":
+            if name in self._texts:
+                texts[name], records["/" + name] = rows, 0
+            elif name != "terminals":
                 records["/" + name] = rows
         previous = np.empty(count, np.int64)
         ring_kernels.link_streams(add.streams, add.streams.argsort(kind="stable"), previous)
@@ -41,7 +45,7 @@ class StreamTails:
         finals = np.empty(len(tails), self._final)
         for name, rows in add.next_observations.items():
             finals["/" + name] = rows[tails]
-        return Steps(records, finals)
+        return Steps(records, finals, texts)
 
     def advance(self, steps: Steps) -> None:
         labels = steps.labels()
@@ -85,12 +89,17 @@ class UnfinishedEpisodes:
         nbytes = self.nbytes
         for stream in steps.by_stream():
             labels = stream.records["label"]
-            last = labels[-1]
-            staying = 0 if last["terminated"] or last["truncated"] else min(last["timestep"] + 1, len(labels))
+            last, staying = labels[-1], _staying(labels)
             if staying in (0, last["timestep"] + 1):
                 nbytes -= self._stream_bytes.get(int(last["stream"]), 0)
             nbytes += _run_bytes(stream.records[:staying]) if staying else 0
         return nbytes
+
+    @staticmethod
+    def only_ended_by(steps: Steps) -> bool:
+        """Whether `steps` do nothing but complete episodes that are waiting."""
+        starts_none = bool(steps.records["label"]["timestep"].all())
+        return starts_none and not any(_staying(stream.records["label"]) for stream in steps.by_stream())
 
     def check(self, steps: Steps) -> None:
         if steps.records["label"]["timestep"].max() >= self._capacity:
@@ -136,6 +145,12 @@ class UnfinishedEpisodes:
         runs.append(Steps(run.records.copy(), run.finals.copy()))
         self._stream_bytes[stream] = self._stream_bytes.get(stream, 0) + _run_bytes(run.records)
         self.nbytes += _run_bytes(run.records)
+
+
+def _staying(labels: Array) -> int:
+    """How many of one stream's new steps have to wait."""
+    last = labels[-1]
+    return 0 if last["terminated"] or last["truncated"] else min(last["timestep"] + 1, len(labels))
 
 
 def _run_bytes(records: Array) -> int:

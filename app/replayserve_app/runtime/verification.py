@@ -6,13 +6,11 @@ from pathlib import Path
 
 from replayserve.errors import BadFile, Error, NotFound
 
-from ..buffers.journal import Journal, reading
+from ..buffers.journal import Journal, reading, stored_header
 from ..buffers.options import BufferSettings
 from ..buffers.ownership import JournalLock
-from ..buffers.steps import check_stored, record_dtypes
-from ..model import Header
+from ..buffers.steps import check_stored
 from ..refusals import Damaged, unavailable
-from ..schema import check_stored_header
 from ..store.generation import Generation
 from ..store.manifest import MANIFEST, Manifest
 
@@ -84,10 +82,8 @@ def _verify_buffer(path: Path) -> None:
         journal.check_structure()
         state = journal.state()
         settings, next_id = BufferSettings(**state["settings"]), state.get("first_id", 0)
-        if "header" in state:
-            header = Header.from_json(state["header"])
-            check_stored_header(header)
-            for steps in journal.steps(*record_dtypes(header)):
+        if header := stored_header(state):
+            for steps in journal.steps(header):
                 next_id = check_stored(steps, settings.n_streams, next_id)
         journal.receipts()
         for _ in journal.priorities():

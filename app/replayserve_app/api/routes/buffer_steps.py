@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ _post_for_frame = partial(router.post, response_class=Response, responses=FRAME)
 async def add(name: Name, request: Request) -> FrameReply:
     """A frame of `observations`, `actions`, `rewards`, `terminals` and `next_observations`.
 
-    It may have `timeouts`, `streams`, `priorities` and `extras/<name>`. With `writer` and `sequence` in its
+    It may have `timeouts`, `streams`, `priorities` and `extras/<name>`, and `actions/<part>` in place of
+    `actions`. Text is numbers, with their strings in `meta.texts`. With `writer` and `sequence` in its
     `meta`, a retry is stored once.
     """
     service = service_of(request)
@@ -42,7 +44,7 @@ async def add(name: Name, request: Request) -> FrameReply:
     given, tuples = await parse_frame(request, content)
     arrays, nbytes, options = given.arrays, len(content), parse_meta(AddOptions, given.meta)
     del content  # so that only `arrays` keeps it in memory
-    rows = arrays["rewards"].size if "rewards" in arrays else 0
+    rows = prod(arrays["rewards"].shape[:1]) if "rewards" in arrays else 0
     admission.check_size(0, rows)
     was_dropped = False
 
