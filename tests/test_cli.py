@@ -81,6 +81,23 @@ def test_inspect_reports_counts_and_warnings_with_rows(f):
     assert (report["total_transitions"], report["statistics"]["return"]["max"]) == (6, 15)
 
 
+def test_inspect_shows_codecs_text_and_action_parts(f):
+    members = {"actions/arm": np.zeros((8, 2)), "actions/grip": np.ones(8), "task": np.array([b"go"] * 8)}
+    write_hdf5(f, file_f(observations=np.zeros((8, 8, 8, 3), np.uint8), actions=None) | members)
+    lines = [line.split() for line in succeeds("inspect", f, "-o", "image_storage=zstd").splitlines()]
+    assert ["observations", "uint8", "[8,", "8,", "3]", "zstd"] in lines and ["task", "str", "[]"] in lines
+    assert ["action", "part", "grip", "actions[2:3]"] in lines
+    assert any(line[:2] == ["image", "storage"] and "zstd" in " ".join(line) for line in lines)
+
+
+def test_bench_measures_encoded_cameras_without_stacking_them(server, client, name):
+    frames = np.zeros((8, 600, 600, 3), np.uint8)
+    client.create(name, **file_f(observations=frames), extras={"task": ["go"] * 8}, image_storage="zstd")
+    arguments = "--dataset", name, "--gather=server", "--seconds=0.05", "--json"
+    (result,) = json.loads(succeeds("bench", server.url, *arguments))
+    assert (result["n_frames"], [*result["places"]]) == (1, ["server"])
+
+
 def test_convert_refuses_losses_and_never_overwrites_unasked(f, tmp_path):
     out = tmp_path / "out.csv"
     assert "would lose" in fails("convert", f, out, "--to=minerva_csv")

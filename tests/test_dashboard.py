@@ -243,6 +243,22 @@ def test_markup_in_a_file_stays_text(visit, server, client, name, tmp_path):
     expect(page).to_have_title(f"{name} · replayserve")
 
 
+def test_text_is_shown_for_each_step_beside_encoded_images(visit, server, client, name):
+    images, tasks = random_images(20, 8, 8, 3), [MARKUP, "", *(f"öffne {step}" for step in range(2, 20))]
+    columns = steps(images, actions={"arm": np.zeros((20, 2)), "grip": np.ones(20)})
+    client.create(name, **columns, extras={"task": tasks}, image_storage="zstd")
+    page = visit(server, f"/#/datasets/{name}")
+    for step, shown in [(0, MARKUP), (1, "empty"), (9, "öffne 9")]:
+        go_to_step(page, step)
+        expect(page.locator(".text p")).to_have_text(shown)
+        expect(page.locator("main img, b")).to_have_count(0)
+    np.testing.assert_array_equal(pictures(page), [images[9]])
+    expect(page.locator(".histograms canvas")).to_have_count(4)
+    expect(page.get_by_role("region", name="Columns")).to_contain_text("uint8 (zstd)")
+    expect(page.get_by_role("region", name="Attributes")).to_contain_text("action part gripactions[2:3]")
+    expect(page.get_by_label("task over time")).to_have_count(0)
+
+
 def test_a_lossy_export_is_refused_and_then_offered(visit, server, client, name):
     client.create(name, **steps(np.zeros((20, 2), np.float32)), extras={"costs": np.ones(20)})
     page = visit(server, f"/#/datasets/{name}", refusals=[422])

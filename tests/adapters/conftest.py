@@ -32,3 +32,22 @@ def counting(client, name):
         )
 
     return create
+
+
+@pytest.fixture
+def robot(client, name):
+    """Two episodes of three steps. Step i has an encoded image of the pixels i, and the task "do i"."""
+    numbers = np.arange(6)
+    frames = np.uint8(numbers)[:, None, None, None] + np.zeros((8, 8, 3), np.uint8)
+    dataset = client.create(
+        f"{name}-robot",
+        frames,
+        {"arm": np.float32(numbers), "grip": np.ones(6, np.float32)},
+        np.float32(numbers),
+        terminals=numbers % 3 == 2,
+        next_observations=frames + 1,
+        extras={"task": [f"do {number}" for number in numbers]},
+        image_storage="zstd",
+    )
+    assert dataset.info.columns["observations"]["codec"] == "zstd"
+    return dataset

@@ -64,3 +64,9 @@ def test_nested_observations_are_refused(client, name):
     dataset = client.create(name, {"arm": np.ones((1, 2))}, np.ones((1, 1)), [0], terminals=[1])
     with pytest.raises(replayserve.InvalidRequest, match="one array"):
         ReplayBuffer(dataset)
+
+
+def test_encoded_images_arrive_decoded(robot):
+    states, actions, rewards, next_states, _ = ReplayBuffer(robot, seed=0).sample(16)
+    assert states.shape == (16, 8, 8, 3) and actions.shape == (16, 2)
+    assert (states == rewards[..., None, None]).all() and (next_states == states + 1).all()

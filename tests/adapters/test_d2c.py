@@ -56,3 +56,9 @@ def test_costs_come_from_the_file_and_constant_rewards_become_zero(client, name)
     )
     transitions = DataLoader(dataset, reward_normalize=True).get_transitions()
     assert (transitions["cost"].tolist(), transitions["reward"].tolist()) == ([0.5, 2], [0, 0])
+
+
+def test_encoded_images_arrive_decoded(robot):
+    transitions = d2c.DataLoader(robot).get_transitions()
+    assert transitions["s1"][:, 7, 7, 2].tolist() == transitions["reward"].tolist() == list(range(6))
+    assert (transitions["s2"] == transitions["s1"] + 1).all()

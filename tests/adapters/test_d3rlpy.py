@@ -255,3 +255,13 @@ def test_decision_transformer_fits(both):
     before = algo.update(batch)["loss"]
     algo.fit(ours, n_steps=80, n_steps_per_epoch=80, **QUIET)
     assert algo.grad_step == 81 and algo.update(batch)["loss"] < before / 2
+
+
+def test_encoded_images_arrive_decoded_and_text_is_left_out(robot):
+    buffer = ReplayBuffer(robot, n_frames=2, seed=0)
+    assert buffer.dataset_info.observation_signature.shape == [(3, 8, 8)]
+    assert buffer.take([4]).observations[0, :, 0, 0].tolist() == [3, 3, 3, 4, 4, 4]
+    assert buffer.sample_trajectory_batch(5, 2).observations.shape == (5, 2, 6, 8, 8)
+    assert buffer.episodes[1].observations[:, 0, 0, 0].tolist() == [3, 4, 5]
+    assert isinstance(buffer.observation_scaler(), d3rlpy.preprocessing.PixelObservationScaler)
+    assert buffer.action_scaler().maximum.tolist() == [5, 2]

@@ -58,3 +58,10 @@ def test_priorities_go_back_to_a_buffer(client, counting, name):
             zip(batch["observation"][:, 0].tolist(), batch["priority_weight"].tolist(), strict=True)
         )
         assert weights == {2: 1, 3: 0.25}
+
+
+def test_text_is_a_stack_of_strings_that_follows_the_rows(robot):
+    batch = ReplayBuffer(robot, 8, seed=0, fields=["task"]).sample()
+    tasks = [f"do {pixel}" for pixel in batch["observation"][:, 0, 0, 0].tolist()]
+    assert list(batch["task"]) == list(batch.clone().to("cpu")["task"]) == tasks
+    assert batch[3]["task"] == tasks[3] and list(batch[2:5]["task"]) == tasks[2:5]

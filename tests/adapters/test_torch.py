@@ -195,3 +195,31 @@ def test_windows_for_diffusion_policy_through_workers(file_f):
     ]
     rewards = torch.cat([batch.rewards for batch in batches])[..., 0]
     assert rewards.tolist() == [[1, 1, 2, 3], [1, 2, 3, 3], [2, 3, 3, 3]]
+
+
+def test_text_passes_through_data_loaders(robot):
+    tasks, fields = [f"do {number}" for number in range(6)], ["task", "observations"]
+    batches = BatchDataset(robot, 4, epochs=1, order="sequential", fields=fields)
+    first, last = DataLoader(batches, batch_size=None)
+    assert [*first.task, *last.task] == tasks and last.observations[:, 0, 0, 0].tolist() == [4, 5]
+    steps, windows = StepDataset(robot, fields=fields), WindowDataset(robot, 2, fields=fields)
+    assert (steps[1].task, windows[2].task) == ("do 1", tasks[3:5])
+    assert list(next(iter(DataLoader(steps, batch_size=3))).task) == tasks[:3]
+    assert list(map(list, next(iter(DataLoader(windows, batch_size=2))).task)) == [tasks[:2], tasks[1:3]]
+    for dataset, expected in [(steps, tasks[:2]), (windows, [tasks[:2], tasks[1:3]])]:
+        assert next(iter(DataLoader(dataset, batch_size=2, collate_fn=collate))).task.tolist() == expected
+        assert collate([dataset[0], dataset[1]]).task.tolist() == expected
+
+
+def test_text_stays_on_the_host_in_a_mix_and_in_a_moved_batch(robot, client, name):
+    buffer, options = client.create_buffer(name, 8), {"fields": ["task", "rewards"], "device": "cpu"}
+    buffer.extend(robot)
+    with replayserve.mix(robot.batches(3, **options), buffer.batches(5, **options)) as batches:
+        batch = next(batches)
+    assert batch.task.tolist() == [f"do {reward:.0f}" for reward in batch.rewards.ravel().tolist()]
+    assert isinstance(batch.sources, torch.Tensor) and batch.sources.sum() == 5
+    moved = robot.take([4], fields=["task", "observations", "indices"]).to("cpu")
+    assert moved.task.tolist() == ["do 4"] and isinstance(moved.observations, torch.Tensor)
+    assert (moved[0].observation == 4).all() and (moved[0].next_transition.next_observation == 6).all()
+    assert robot[1].columns["task"].tolist() == ["do 3", "do 4", "do 5"]
+    assert [step.observation[0, 0, 0] for step in robot[1]] == [3, 4, 5]

@@ -4,6 +4,7 @@ import json
 import statistics
 import time
 from collections.abc import Iterator
+from math import prod
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,7 @@ from ..text import format_size, format_table, printable
 from .arguments import URL_HELP, AsJson, Token
 
 _HEADINGS = "DATASET", "BATCH", "FRAMES", "BATCHES/S", "ROWS/S", "ON THE WIRE", "ONE CALL", "GATHER"
+_MOST_STACKED_BYTES = 256 << 20  # stacks from a robot's cameras would be too large for a reply
 _GATHER_HELP = "server, trainer or device; may be repeated. By default, each that needs no download."
 
 
@@ -25,7 +27,9 @@ def bench(
         list[str] | None, typer.Option(help="By default each of the server's datasets.")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(help="By default 256, or 32 for images.")] = None,
-    n_frames: Annotated[int | None, typer.Option(help="By default 4 for images.")] = None,
+    n_frames: Annotated[
+        int | None, typer.Option(help="By default 4 for images, unless they are large.")
+    ] = None,
     length: Annotated[int | None, typer.Option(help="Measure windows of this many steps.")] = None,
     device: Annotated[str | None, typer.Option(help="Deliver torch tensors on this device.")] = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="Per dataset and place of gathering.")] = 2.0,
@@ -41,9 +45,11 @@ def bench(
             raise NotFound(f"{client.url} has no datasets to measure; upload one, or serve with --demo")
         for name in names:
             handle = client.dataset(name)
-            images = bool(image_shapes(handle.info.columns))
+            images = sum(map(prod, image_shapes(handle.info.columns).values()))  # their bytes in one step
             options: dict[str, Any] = {"batch_size": batch_size or (32 if images else 256), "device": device}
-            options |= {"n_frames": n_frames or (4 if images else 1)} | ({"length": length} if length else {})
+            stacked_bytes = 2 * 4 * images * options["batch_size"]  # with the next observations
+            options["n_frames"] = n_frames or (4 if 0 < stacked_bytes <= _MOST_STACKED_BYTES else 1)
+            options |= {"length": length} if length else {}
             results.append({"dataset": name, **options, **_compare(client, handle, options, gather, seconds)})
     if as_json:
         print(json.dumps(results, indent=2))

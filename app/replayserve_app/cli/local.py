@@ -77,10 +77,12 @@ def _in_words(report: dict[str, Any]) -> str:
         ("steps", report["total_steps"]),
         ("transitions", report["total_transitions"]),
         ("actions", f"{action_kind}, size {report['action_size']}"),
+        *((f"action part {name}", f"actions[{a}:{b}]") for name, (a, b) in report["action_parts"].items()),
         ("returns", summary("return")),
         ("lengths", summary("length")),
         ("rewards", summary("reward")),
         ("size", format_size(report["nbytes"])),
+        *([("image storage", report["image_storage"])] if report["image_storage"] else []),
         ("fingerprint", report["fingerprint"]),
         *((f"split {name}", f"{count:,} episodes") for name, count in report["splits"].items()),
     ]
@@ -88,7 +90,7 @@ def _in_words(report: dict[str, Any]) -> str:
     attributes = report["attributes"].items()
     sections: dict[str, list[Any]] = {
         report["name"]: facts,
-        "Columns": [(name, column["dtype"], column["shape"]) for name, column in columns],
+        "Columns": [(name, each["dtype"], each["shape"], each.get("codec", "")) for name, each in columns],
         "Attributes": [(key, f"{json.dumps(value, ensure_ascii=False):.100}") for key, value in attributes],
     }
     parts = [f"{title}\n{format_table(rows, '  ')}" for title, rows in sections.items() if rows]

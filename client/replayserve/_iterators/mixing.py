@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.nesting import first_leaf
+from .._arrays.nesting import first_leaf, flatten
+from .._arrays.texts import is_text
 from ..batch import MiniBatch, merge
 from ..errors import InvalidRequest
 from ..frame import Array
@@ -93,7 +94,12 @@ class Mix:
 
 
 def _like(fields: dict[str, Any], array: Array) -> Any:
+    """`array` in the form of the other fields. Text is a NumPy array even among tensors."""
     leaf = first_leaf(fields)
+    if isinstance(leaf, np.ndarray) and is_text(leaf):
+        leaves: dict[str, Any] = {}
+        flatten("", fields, leaves, [])
+        leaf = next((each for each in leaves.values() if not isinstance(each, np.ndarray)), leaf)
     if isinstance(leaf, np.ndarray):
         return array
     from .._arrays.tensors import from_numpy

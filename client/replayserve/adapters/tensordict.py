@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import NonTensorData, NonTensorStack, TensorDict
 from typing_extensions import Unpack
 
+from .._arrays.texts import is_text
 from ..batch import TransitionMiniBatch
 from ..buffer import Buffer
 from ..dataset import Dataset
@@ -24,7 +26,7 @@ def to_tensordict(batch: TransitionMiniBatch) -> TensorDict:
     """A TensorDict of batch size `[B]`, with `observation`, `action` and `next`, as TorchRL's losses read.
 
     `batch` must have been sampled with `fields=FIELDS`, or this raises `InvalidRequest`. Further fields go to
-    the root under their own names.
+    the root under their own names, and text as a `NonTensorStack`.
     """
     fields = batch.as_dict()
     if missing := [name for name in FIELDS if name not in fields and name != "indices"]:
@@ -116,4 +118,6 @@ def _as_tensors(value: Any) -> Any:
         value = {str(number): member for number, member in enumerate(value)}
     if isinstance(value, dict):
         return {name: _as_tensors(member) for name, member in value.items()}
+    if isinstance(value, np.ndarray) and is_text(value):
+        return NonTensorStack(*map(NonTensorData, value.tolist()))
     return torch.as_tensor(value)

@@ -4,15 +4,17 @@ import copy
 import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import data
 from typing_extensions import Unpack
 
 from .._arrays.nesting import first_leaf, map_leaves
+from .._arrays.texts import is_text
 from .._iterators.iterator import check_not_negative
 from .._sampler import Sampler
 from ..dataset import Dataset
@@ -42,7 +44,10 @@ class _BatchOptions(_WindowOptions, NStepOptions, total=False):
 
 
 class Fields(dict[str, Any]):
-    """Tensors by name. A dict, which DataLoader can pin and collate; its keys are also attributes."""
+    """Tensors by name. A dict, which DataLoader can pin and collate; its keys are also attributes.
+
+    Text is a NumPy array of `str` in a batch, and a `str` or a list of them in a single item.
+    """
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -222,7 +227,16 @@ def collate(items: Sequence[Fields]) -> Fields:
     """A `collate_fn` that hands on a fetched batch whole; torch's own splits it and stacks it again."""
     if isinstance(items, _Items):
         return items.batch
-    return Fields(map_leaves(lambda *rows: torch.stack(rows), *items))
+    return Fields(map_leaves(_stack, *items))
+
+
+def _stack(*rows: Any) -> Any:
+    return np.array(rows) if isinstance(rows[0], str | list) else torch.stack(rows)
+
+
+def _row(row: int, rows: Any) -> Any:
+    """Text becomes Python's strings, since torch's own `collate_fn` refuses an array of them."""
+    return rows[row, ...].tolist() if isinstance(rows, np.ndarray) and is_text(rows) else rows[row]
 
 
 class _Items(Sequence[Fields]):
@@ -233,7 +247,7 @@ class _Items(Sequence[Fields]):
 
     @cached_property
     def _items(self) -> list[Fields]:
-        return [Fields(map_leaves(operator.itemgetter(row), self.batch)) for row in range(len(self))]
+        return [Fields(map_leaves(partial(_row, row), self.batch)) for row in range(len(self))]
 
     def __len__(self) -> int:
         return len(first_leaf(self.batch))

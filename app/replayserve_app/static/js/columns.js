@@ -2,17 +2,21 @@
 
 const CLASHING = /^(final_observation|last_action)(\/|$)/;
 const MOST_FRAME_BYTES = 2 << 20;
+const MOST_TEXT_BYTES = 4 << 16; // the longest string there can be, in UTF-8
 
 export function describeColumns(info) {
-  return Object.entries(info.columns).map(([name, { dtype, shape }]) => {
+  return Object.entries(info.columns).map(([name, { dtype, shape, codec }]) => {
     const width = shape.reduce((product, size) => product * size, 1);
+    const isText = dtype === "str";
     return {
       name,
       dtype,
       shape,
+      codec,
       width,
+      isText,
       field: CLASHING.test(name) ? `extras/${name}` : name,
-      rowBytes: (width * Number(dtype.match(/\d+/)?.[0] ?? 8)) / 8,
+      rowBytes: isText ? MOST_TEXT_BYTES : (width * Number(dtype.match(/\d+/)?.[0] ?? 8)) / 8,
       isImage: dtype === "uint8" && (shape.length === 2 || shape.length === 3) && name !== "actions",
       isWhole: !dtype.startsWith("float"),
       isObservation: name.split("/")[0] === "observations",

@@ -43,13 +43,21 @@ export function columnsCard(info, statistics) {
   const rows = describeColumns(info).map((column) =>
     row([
       column.name,
-      column.dtype,
+      column.codec ? `${column.dtype} (${column.codec})` : column.dtype,
       format.shape(column.shape),
       ...(statistics ? range(summaryOf(column, statistics)) : []),
     ]),
   );
   fill(body, rows);
   return card("Columns", null, rows.length ? element : empty("No columns yet", "The first add fixes them."));
+}
+
+/** Pairs that say where each member of dict or tuple actions lies in the joined vector. */
+function actionParts(info) {
+  return Object.entries(info.action_parts).map(([name, [start, stop]]) => [
+    `action part ${name}`,
+    `actions[${start}:${stop}]`,
+  ]);
 }
 
 export function attributesCard(info) {
@@ -59,9 +67,10 @@ export function attributesCard(info) {
     `split ${name}`,
     format.counted(size, "episode"),
   ]);
+  const storage = info.image_storage ? [["image storage", info.image_storage]] : [];
   return card(
     "Attributes",
     null,
-    pairs([...own, ...splits, ["fingerprint", h("code", {}, info.fingerprint)]]),
+    pairs([...own, ...splits, ...actionParts(info), ...storage, ["fingerprint", h("code", {}, info.fingerprint)]]),
   );
 }

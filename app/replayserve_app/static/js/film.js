@@ -1,13 +1,15 @@
-// An episode's images, fetched a page at a time, since a whole episode can be gigabytes.
+// An episode's images or text, fetched a page at a time, since a whole episode can be gigabytes.
 
 import { fetchSteps, stepsPerPage } from "./columns.js";
-import { screen } from "./images.js";
 
 const MOST_STEPS_PER_PAGE = 64;
 const PAGES_KEPT = 16;
 
-/** Gives elements, and `prepare(step)`, which resolves to a function that draws that step. */
-export function film(dataset, episode, columns, signal) {
+/**
+ * Gives elements, and `prepare(step)`, which resolves to a function that draws that step.
+ * `screen(column)` gives an element and its `draw(values, row)`.
+ */
+export function film(dataset, episode, columns, screen, signal) {
   const screens = columns.map(screen);
   const size = stepsPerPage(columns, MOST_STEPS_PER_PAGE);
   const pages = new Map();

@@ -1,4 +1,4 @@
-// The arrays of a frame, as typed arrays.
+// The arrays of a frame, as typed arrays or, for text, as arrays of strings.
 
 const VIEWS = {
   b1: Uint8Array,
@@ -18,7 +18,7 @@ const TO_NUMBER = { u8: Number, i8: Number, f2: halfToNumber };
 
 /** Gives a Map from each name to its values, flat and in C order. */
 export function decodeFrame(buffer) {
-  const { arrays, data } = MessagePack.decode(buffer);
+  const { meta, arrays, data } = MessagePack.decode(buffer);
   const decode = ({ dtype, shape, offset }) => {
     const kind = dtype.slice(1);
     const length = shape.reduce((product, size) => product * size, 1);
@@ -26,7 +26,12 @@ export function decodeFrame(buffer) {
     const values = new VIEWS[kind](data.buffer, data.byteOffset + offset, length);
     return TO_NUMBER[kind] ? Float64Array.from(values, TO_NUMBER[kind]) : values;
   };
-  return new Map(Object.entries(arrays).map(([name, array]) => [name, decode(array)]));
+  const decoded = new Map(Object.entries(arrays).map(([name, array]) => [name, decode(array)]));
+  for (const [name, strings] of Object.entries(meta.texts ?? {})) {
+    const rows = Array.from(decoded.get(name), (number) => strings[number]);
+    decoded.set(name, rows);
+  }
+  return decoded;
 }
 
 // Only recent browsers have a Float16Array.

@@ -1,13 +1,16 @@
-// One episode: its images and plots, kept on the same step by a slider and a play button.
+// One episode: its text, images and plots, kept on the same step by a slider and a play button.
 
+import { caption } from "./captions.js";
 import { canFetch, describeColumns } from "./columns.js";
 import { fill, h } from "./dom.js";
 import { film } from "./film.js";
 import * as format from "./format.js";
+import { screen } from "./images.js";
 import { plots } from "./plots.js";
 import { button, failure, select } from "./widgets.js";
 
 const MAIN_OBSERVATIONS = 4;
+const MAIN_TEXTS = 3;
 const SPEEDS = [5, 20, 60].map((speed) => [speed, `${speed} steps/s`]);
 
 /** What the viewer has chosen, which carries over from one episode to the next. */
@@ -18,10 +21,11 @@ function mainColumns(columns) {
   const leading = columns
     .filter((column) => column.isObservation && !column.isImage)
     .slice(0, MAIN_OBSERVATIONS);
+  const texts = columns.filter((column) => column.isText).slice(0, MAIN_TEXTS);
   const isMain = (column) =>
     column.isObservation
       ? column.isImage || leading.includes(column)
-      : ["actions", "rewards"].includes(column.name);
+      : ["actions", "rewards"].includes(column.name) || texts.includes(column);
   return columns.filter(isMain);
 }
 
@@ -30,10 +34,12 @@ export async function player(dataset, episode, choices, signal) {
   const all = describeColumns(dataset.info).filter(canFetch);
   const columns = choices.allColumns ? all : mainColumns(all);
   const images = columns.filter((column) => column.isImage);
-  const numbers = columns.filter((column) => !column.isImage);
+  const texts = columns.filter((column) => column.isText);
+  const numbers = columns.filter((column) => !column.isImage && !column.isText);
   const lastStep = episode.length - 1;
 
-  const pictures = images.length ? film(dataset, episode, images, signal) : null;
+  const pictures = images.length ? film(dataset, episode, images, screen, signal) : null;
+  const captions = texts.length ? film(dataset, episode, texts, caption, signal) : null;
   const lines = plots(dataset, episode, numbers, { signal, firstLines: choices.firstLines, seek });
   const oninput = () => seek(slider.valueAsNumber);
   const slider = h("input", {
@@ -51,7 +57,7 @@ export async function player(dataset, episode, choices, signal) {
   let drawing = null;
 
   async function draw(step) {
-    const prepared = await Promise.all([pictures?.prepare(step), lines.prepare(step)]);
+    const prepared = await Promise.all([captions, pictures, lines].map((part) => part?.prepare(step)));
     prepared.forEach((show) => show?.());
     fill(position, `step ${format.count(step)} / ${format.count(lastStep)}`);
   }
@@ -97,6 +103,7 @@ export async function player(dataset, episode, choices, signal) {
   return [
     h("div.transport", {}, toggle, slider, position, speed),
     trouble,
+    captions && h("div.texts", {}, captions.elements),
     h("div.stage", {}, pictures && h("div.screens", {}, pictures.elements), lines.element),
   ];
 }

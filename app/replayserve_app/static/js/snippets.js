@@ -5,10 +5,15 @@ import { fill, h } from "./dom.js";
 import { hasToken } from "./token.js";
 import { button, card } from "./widgets.js";
 
+// With more bytes of images in a step, as robots' cameras have, a batch of stacks is too large for a reply.
+const MOST_STACKED_BYTES = 1 << 20;
+
 export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
 
 function trainingLoop(kind, info) {
-  const hasImages = describeColumns(info).some((column) => column.isImage && column.isObservation);
+  const images = describeColumns(info).filter((column) => column.isImage && column.isObservation);
+  const isStacked = images.reduce((sum, column) => sum + column.rowBytes, 0) <= MOST_STACKED_BYTES;
+  const options = images.length ? `32${isStacked ? ", n_frames=4" : ""}` : "256";
   return [
     "import replayserve",
     "",
@@ -17,7 +22,7 @@ function trainingLoop(kind, info) {
     `client = replayserve.Client(${JSON.stringify(serverUrl())})`,
     `${kind} = client.${kind}(${JSON.stringify(info.name)})`,
     "",
-    `for batch in ${kind}.batches(${hasImages ? "32, n_frames=4" : "256"}):`,
+    `for batch in ${kind}.batches(${options}):`,
     "    print(batch.actions.shape, batch.rewards.mean())",
     "    break",
   ].join("\n");
