@@ -292,7 +292,8 @@ class Buffer(Sampler):
         timeout: float | None,
         interrupter: Interrupter | None = None,
     ) -> Added:
-        sent, texts = numbered(arrays)
+        has_objects = any(rows.dtype.hasobject for rows in arrays.values())
+        sent, texts = numbered(arrays) if has_objects else (arrays, {})
         if texts and (nbytes := text_bytes(arrays.values())) > MOST_TEXT_BYTES:
             raise TooLarge(
                 f"the add's distinct strings have {nbytes:,} bytes, of at most {MOST_TEXT_BYTES:,}; "

@@ -69,6 +69,8 @@ class Steps:
         ]
 
     def by_stream(self) -> list["Steps"]:
+        if len(self.records) == 1:
+            return [self]
         streams = self.records["label"]["stream"]
         if not np.count_nonzero(streams != streams[0]):
             return [self]

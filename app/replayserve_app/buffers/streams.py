@@ -58,12 +58,13 @@ class StreamTails:
         """Mark the jumps: rows whose observation differs from the one that their stream last arrived at."""
         jumps = np.zeros(len(previous), bool)
         firsts = (previous < 0).nonzero()[0]
-        newest = self._newest.take(add.streams[firsts])
+        streams = add.streams[firsts]
+        newest = self._newest.take(streams)
         after_an_end = (add.columns["terminals"] | add.timeouts).take(previous)
         after_an_end[firsts] = newest["terminated"] | newest["truncated"]
         for name, following in add.next_observations.items():
             expected = following.take(previous, axis=0)
-            expected[firsts] = self._expected["/" + name][add.streams[firsts]]
+            expected[firsts] = self._expected["/" + name][streams]
             jumps[differing_rows(expected, add.columns[name], after_an_end)] = True
         return jumps
 

@@ -43,6 +43,8 @@ def _has_parts(actions: Any, given: Mapping[str, Any]) -> bool:
 
 
 def as_array(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
     try:
         return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     except (ValueError, TypeError) as error:
@@ -64,7 +66,7 @@ def buffer_rows(
     if "rewards" not in arrays:
         raise InvalidRequest("an add needs rewards")
     for name, array in arrays.items():
-        if array.dtype.kind in "UT" or (array.dtype.hasobject and is_text(array)):
+        if array.dtype.kind in "UTO" and is_text(array):
             strings = array.astype(object)
             arrays[name] = strings if array.ndim else np.broadcast_to(strings, arrays["rewards"].shape[:1])
     if arrays["rewards"].ndim == 0:
