@@ -25,10 +25,13 @@ DELTAS = {"action": [step / FPS for step in range(100)]}
 
 
 def scene(random: np.random.Generator) -> np.ndarray:
-    """A picture whose detail falls off as a photograph's does, with room to pan over it."""
+    """A picture whose detail falls off as a photograph's does, with room to pan over it.
+
+    With the noise that `record` adds, a frame takes about 26 kB as AV1, as one of a real photograph does.
+    """
     size = HEIGHT + STEPS, WIDTH + 2 * STEPS
     frequency = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1])) + 1 / 400
-    light, *tints = np.fft.irfft2(np.fft.rfft2(random.normal(size=(4, *size))) / frequency**1.3, size)
+    light, *tints = np.fft.irfft2(np.fft.rfft2(random.normal(size=(4, *size))) / frequency**1.63, size)
     picture = light[..., None] + 0.3 * np.stack(tints, axis=-1)
     return 128 + 45 * picture / picture.std()
 

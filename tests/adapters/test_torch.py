@@ -223,3 +223,12 @@ def test_text_stays_on_the_host_in_a_mix_and_in_a_moved_batch(robot, client, nam
     assert (moved[0].observation == 4).all() and (moved[0].next_transition.next_observation == 6).all()
     assert robot[1].columns["task"].tolist() == ["do 3", "do 4", "do 5"]
     assert [step.observation[0, 0, 0] for step in robot[1]] == [3, 4, 5]
+
+
+def test_offsets_take_the_place_of_a_length(client):
+    dataset, offsets = client.dataset("pendulum").view(episodes=[0]), {"actions": range(-1, 3)}
+    expected = dataset.take_windows(range(200), offsets=offsets, device="cpu")
+    batches = list(BatchDataset(dataset, 64, offsets=offsets, epochs=1, order="sequential"))
+    assert torch.equal(torch.cat([batch.actions for batch in batches]), expected.actions)
+    windows = WindowDataset(dataset, offsets=offsets)
+    assert len(windows) == 200 and windows[199].masks["actions"].tolist() == [1, 1, 0, 0]

@@ -140,6 +140,7 @@ class BufferInfo(BufferSettings):
     tuples: list[str]
     discrete_action: bool | None
     action_size: int | None
+    action_parts: dict[str, list[int]]
     device: str | None
     nbytes: int
 

@@ -59,6 +59,6 @@ class IteratorCache:
 
 
 def open_iterator(source: Sampler, batch_size: int, length: int | None, **options: Any) -> BatchIterator[Any]:
-    if length is None:
+    if length is None and options.get("offsets") is None:
         return source.batches(batch_size, **options)
     return source.window_batches(batch_size, length, **options)

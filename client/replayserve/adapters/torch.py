@@ -19,7 +19,7 @@ from .._iterators.iterator import check_not_negative
 from .._sampler import Sampler
 from ..dataset import Dataset
 from ..errors import InvalidRequest
-from ..options import CommonOptions, FieldOptions, NStepOptions, Order, PaddingOptions
+from ..options import CommonOptions, FieldOptions, NStepOptions, OffsetOptions, Order, PaddingOptions
 from ._iterators import frozen, nth_seed, open_iterator
 from ._passes import Passes
 
@@ -34,7 +34,7 @@ class _StepOptions(CommonOptions, total=False):
     return_gamma: float
 
 
-class _WindowOptions(CommonOptions, FieldOptions, PaddingOptions, total=False):
+class _WindowOptions(CommonOptions, FieldOptions, PaddingOptions, OffsetOptions, total=False):
     device: Any
 
 
@@ -78,8 +78,8 @@ class BatchDataset(data.IterableDataset[Fields]):
     ):
         """A pass has no end, or covers the data `epochs` times, or has `n_batches` for each rank.
 
-        With `length` the batches are windows. `rank` and `world_size` are torch.distributed's by default. The
-        other `options` are those of `batches` or `window_batches`.
+        With `length` or `offsets` the batches are windows. `rank` and `world_size` are torch.distributed's by
+        default. The other `options` are those of `batches` or `window_batches`.
 
         Raises:
             InvalidRequest: A number is out of range, or `epochs` is given for uniform draws or with
@@ -132,7 +132,7 @@ class BatchDataset(data.IterableDataset[Fields]):
             raise InvalidRequest("uniform draws, as from a buffer, have no epochs; use n_batches")
         self._options.setdefault("order", "shuffled")
         items = self._source.info.total_transitions
-        if self._length is not None:
+        if self._length is not None or self._options.get("offsets") is not None:
             items = _count_windows(self._source, self._length, self._options)
         rows = math.ceil(epochs * items)
         self._count = -(-rows // (self._batch_size * self.world_size))
@@ -165,7 +165,7 @@ class BatchDataset(data.IterableDataset[Fields]):
 class WindowDataset(data.Dataset[Fields]):
     """Every window of a dataset by number, as `Fields` of shape `(length, ...)`. A batch is one request."""
 
-    def __init__(self, dataset: Dataset, length: int, **options: Unpack[_WindowOptions]):
+    def __init__(self, dataset: Dataset, length: int | None = None, **options: Unpack[_WindowOptions]):
         """`options` are those of `take_windows`. Raises `InvalidRequest` for a bad one, or for a buffer."""
         if not isinstance(dataset, Dataset):
             raise InvalidRequest(
@@ -262,7 +262,7 @@ def _place_in_group() -> tuple[int, int]:
     return 0, 1
 
 
-def _count_windows(dataset: Sampler, length: int, options: Mapping[str, Any]) -> int:
+def _count_windows(dataset: Sampler, length: int | None, options: Mapping[str, Any]) -> int:
     """Ask the server for the count. It checks the options too, so a mistake is not raised in a worker."""
     asked = {name: value for name, value in options.items() if name not in ("device", "gather", "prefetch")}
     source = dataset.batch_source("windows", {**asked, "length": length})
