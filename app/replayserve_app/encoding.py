@@ -37,9 +37,12 @@ def _as_jpeg(frame: Array, column: Column) -> bytes:
 
     pixels = np.ascontiguousarray(_as_pixels(frame, column))
     height, width, channels = pixels.shape
-    colour = "RGB", "444" if height * width <= _FULL_COLOUR_PIXELS else "420"
-    colorspace, subsampling = ("GRAY", "Gray") if channels == 1 else colour
-    header = row_header("jpeg", channels_first=True) if _is_channels_first(column) else row_header("jpeg")
+    parameters = {"channels_first": True} if _is_channels_first(column) else {}
+    colorspace, subsampling = ("GRAY", "Gray") if channels == 1 else ("RGB", "444")
+    if channels == 3 and height * width > _FULL_COLOUR_PIXELS:
+        # Repeating each colour is quicker than blending them, and is what a video's decoder has done.
+        subsampling, parameters["fast_upsampling"] = "420", True
+    header = row_header("jpeg", **parameters)
     return header + simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, colorspace, subsampling, fastdct=False)
 
 

@@ -15,6 +15,11 @@ from harness import run_cli
 from replayserve._arrays.columns import Column
 from replayserve._gather import codecs
 from replayserve._gather.encoded import EncodedRows
+from replayserve_app import model
+from replayserve_app.datasets.imports import Imports
+from replayserve_app.formats import ReaderOptions
+from replayserve_app.store import rows_writer
+from replayserve_app.store.generation import Generation
 from robots.lerobot_files import CAMERA, write_lerobot
 
 TOP = "observations/images/top"
@@ -145,6 +150,32 @@ def test_appends_copies_and_exports_keep_the_steps_and_the_fingerprint(client, n
     assert minari[4].columns["infos"]["mission"].tolist() == dataset[4].columns["mission"].tolist()
     with pytest.raises(replayserve.InvalidRequest, match=r"the columns .*'task'"):
         dataset.dump(tmp_path / "all.h5", "d3rlpy_v2")
+
+
+def test_hashing_on_the_way_gives_the_same_fingerprint(client, name, tmp_path, monkeypatch):
+    write_lerobot(tmp_path / "in", encoding="hevc open")
+    monkeypatch.setattr(rows_writer, "HASHED_BYTES", 1)
+    monkeypatch.setattr(model, "PIECE_BYTES", 50_000)
+    generation = Generation.open(
+        Imports(tmp_path).of_file(tmp_path / "in", ReaderOptions(image_storage="source"))
+    )
+    generation.verify()
+    assert (
+        generation.latest.fingerprint
+        == client.upload(name, tmp_path / "in", image_storage="source").fingerprint
+    )
+
+
+def test_large_frames_as_jpeg_are_close(client, name):
+    ramp = np.linspace(0, 255, 300)
+    frames = np.uint8(
+        [np.stack(np.broadcast_arrays(ramp[:, None], ramp, level), axis=2) for level in (0, 200)]
+    )
+    cameras = {"last": frames, "first": np.moveaxis(frames, 3, 1), "grey": frames[..., 0]}
+    dataset = client.create(name, cameras, [0, 0], [0, 0], terminals=[0, 1], image_storage="jpeg")
+    for key, found in dataset.observations.items():
+        assert dataset.info.columns[f"observations/{key}"]["codec"] == "jpeg"
+        assert np.abs(found.astype(int) - cameras[key]).max() <= 4
 
 
 def test_frames_of_another_encoding_are_appended_exactly(client, name, tmp_path):

@@ -15,12 +15,12 @@ import numpy as np
 
 from ..frame import Array
 
-_SMALLEST, _LARGEST = 17, 24  # pooled sizes, as powers of two
+_SMALLEST, _LARGEST = 17, 26  # pooled sizes, as powers of two
 _HUGE_PAGE = 2 << 20
 
 # No lock: deque operations are atomic, and a lock could be left held by a fork.
 _free: dict[int, deque[mmap.mmap]] = {
-    power: deque(maxlen=min(16, (32 << 20) >> power)) for power in range(_SMALLEST, _LARGEST + 1)
+    power: deque(maxlen=min(16, max(2, (32 << 20) >> power))) for power in range(_SMALLEST, _LARGEST + 1)
 }
 
 

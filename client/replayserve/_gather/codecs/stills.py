@@ -35,6 +35,7 @@ def _decode_jpeg(parameters: Parameters, payload: memoryview, out: Array) -> Non
         payload,
         colorspace={1: "GRAY", 3: "BGR" if parameters.get("bgr") else "RGB"}[pixels.shape[2]],
         fastdct=bool(parameters.get("fast_dct")),
+        fastupsample=bool(parameters.get("fast_upsampling")),
         buffer=pixels if is_direct else None,
     )
     if not is_direct:
