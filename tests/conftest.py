@@ -32,6 +32,8 @@ _SLOWEST_FILES = (
     "test_memory.py",
     "test_docs.py",
     "test_same_bytes.py",
+    "test_kinds_of_column.py",
+    "test_real_lerobot.py",
 )
 
 

@@ -87,7 +87,8 @@ ALIASES = {
         "sampling.table": ".sampling.table Table=EpisodeTable",
         "server": ".api.server",
         "store.checksums store.fingerprints": ".store.hashes",
-        "store.conform store.writer": ".store.writing",
+        "store.conform": ".store.conforming",
+        "store.writer": ".store.writing",
         "store.files": ".store.disk",
     },
 }
