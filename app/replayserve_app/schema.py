@@ -13,7 +13,7 @@ import numpy as np
 
 from replayserve import frame
 from replayserve._arrays.columns import CODECS
-from replayserve._arrays.nesting import members_by_branch
+from replayserve._arrays.nesting import in_branch, members_by_branch
 from replayserve._arrays.texts import texts_of
 from replayserve.errors import InvalidRequest, TooLarge
 
@@ -85,7 +85,8 @@ def given_flaw(name: str, rows: Array, steps: int) -> str | None:
 def text_name(name: str, taken: Collection[str]) -> str:
     """The column for text that came as `name`. It is never among the observations."""
     own = name.removeprefix("observations/")
-    return f"extras/{own}" if is_main(own) or (own != name and own in taken) else own
+    is_taken = own != name and any(in_branch(other, own) or in_branch(own, other) for other in taken)
+    return f"extras/{own}" if is_main(own) or is_taken else own
 
 
 def action_parts(members: Mapping[str, Column]) -> dict[str, list[int]]:

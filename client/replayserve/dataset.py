@@ -207,7 +207,8 @@ class Dataset(Sampler):
             tempfile.TemporaryDirectory() as folder,
             upload_body(other.dump(Path(folder, other.name)), None) as body,
         ):
-            self._append(body=body)
+            # The file's frames are decoded, and this keeps them from being compressed with loss again.
+            self._append(body=body, query={"image_storage": "source" if self._codecs else None})
 
     def copy(self, name: str, *, overwrite: bool = False) -> "Dataset":
         """Store what this handle shows as a dataset of its own, and return a handle on that.

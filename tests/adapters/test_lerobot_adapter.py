@@ -4,6 +4,8 @@ import pickle
 import uuid
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -98,6 +100,19 @@ def test_the_metadata_has_what_policies_are_built_from(robot):
     )
 
 
+def test_episodes_and_tasks_go_by_the_numbers_that_batches_have(robot, client, name, tmp_path):
+    later = LeRobotDataset(robot[0].view(episodes=[1, 2]), episodes=[2])
+    assert (len(later), later[0]["episode_index"], later.meta.episodes["episode_index"]) == (5, 2, [1, 2])
+    write_lerobot(tmp_path, more=MORE, without=["action"])
+    pq.write_table(
+        pa.table({"task_index": [0, 1], "task": ["wipe", "fold"]}), tmp_path / "meta/tasks.parquet"
+    )
+    joined = client.upload(name, tmp_path)
+    joined.extend(robot[0])
+    meta = LeRobotDataset(joined).meta
+    assert sorted(map(meta.get_task_index, [*TASKS, "wipe", "fold"])) == [0, 1, 2, 3]
+
+
 def test_data_of_any_format_gets_lerobots_keys(client, name):
     frames = np.arange(6 * 3 * 8 * 10, dtype=np.uint8).reshape(6, 3, 8, 10)
     observations = {"qpos": np.arange(6.0)[:, None].repeat(2, 1), "images": {"top": frames}}
@@ -113,6 +128,7 @@ def test_data_of_any_format_gets_lerobots_keys(client, name):
         1,
         3,
     ]
+    assert item["next.done"].dtype == torch.bool
     assert adapted.features["observation.images.top"]["shape"] == (8, 10, 3)
     assert adapted.meta.stats["next.done"]["mean"] == pytest.approx([1 / 3])
     for options, cause in [

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from lerobot.datasets.dataset_tools import delete_episodes
 from lerobot.datasets.factory import resolve_delta_timestamps
 from lerobot.datasets.lerobot_dataset import LeRobotDataset as Theirs
 from lerobot.policies.act.configuration_act import ACTConfig
@@ -119,7 +120,19 @@ def check_exports(datasets, folder):
         for backend in ("torchcodec", "pyav"):
             exported = Theirs("local/exported", out, delta_timestamps=DELTAS[1], video_backend=backend)
             assert_equal(whole(exported), expected)
-        assert exported.meta.stats["action"]["mean"].shape == (2,)
+
+
+def check_export_of_another_format(client, folder):
+    """LeRobot's tools make the statistics of an edited dataset from those of its episodes."""
+    random, steps = np.random.default_rng(0), np.arange(12)
+    frames, actions = random.integers(0, 255, (12, 3, 16, 20), np.uint8), random.random((12, 2), np.float32)
+    dataset = client.create("beside-arrays", frames, actions, steps, terminals=steps % 4 == 3, overwrite=True)
+    exported = Theirs("local/arrays", dataset.dump(folder / "arrays", "lerobot", lossy=True))
+    assert torch.equal(exported[5]["observation.image"], LeRobotDataset(dataset)[5]["observation.image"])
+    stats = delete_episodes(exported, [1], folder / "shorter").meta.stats
+    expected = dataset.view(episodes=[0, 2]).compute_stats(["actions"])["action"]
+    np.testing.assert_allclose(stats["action"]["std"], expected["std"], 1e-6)
+    assert stats["observation.image"]["mean"].shape == (3, 1, 1)
 
 
 def check_act(dataset):
@@ -158,4 +171,5 @@ if __name__ == "__main__":
     with replayserve.Client() as connected:
         uploaded = check_batches(connected, recorded)
         check_exports(uploaded, recorded)
+        check_export_of_another_format(connected, recorded.parent)
         check_act(uploaded[1])

@@ -41,7 +41,7 @@ def write_video(path, clips, encoding="h264", *, times=None):
     with av.open(str(path), "w", format="mp4") as container:
         stream = container.add_stream(encoder, FPS, dict(options))
         stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "yuvj420p" if encoder == "mjpeg" else "yuv420p"
+        stream.pix_fmt = "yuvj420p" if encoder == "mjpeg" else "yuv444p" if stream.width % 2 else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 100 * FPS)
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")

@@ -152,6 +152,22 @@ def test_appends_copies_and_exports_keep_the_steps_and_the_fingerprint(client, n
         dataset.dump(tmp_path / "all.h5", "d3rlpy_v2")
 
 
+def test_only_an_append_to_a_jpeg_dataset_loses_anything(client, distant_server, name):
+    def cameras(dataset):
+        return dataset.observations["camera"]
+
+    lossy, exact = (
+        client.create(f"{name}-{each}", **steps(5), image_storage=each) for each in ("jpeg", "raw")
+    )
+    exact.extend(lossy)
+    mixed = exact.copy(name)
+    mixed.append(**steps(5, seed=1))
+    assert np.array_equal(cameras(mixed)[10:], steps(5, seed=1)["observations"]["camera"])
+    with distant_server.client() as other:
+        lossy.extend(other.create(name, **steps(5, seed=1)))
+    assert np.array_equal(cameras(lossy)[5:], cameras(mixed)[10:])
+
+
 def test_hashing_on_the_way_gives_the_same_fingerprint(client, name, tmp_path, monkeypatch):
     write_lerobot(tmp_path / "in", encoding="hevc open")
     monkeypatch.setattr(rows_writer, "HASHED_BYTES", 1)

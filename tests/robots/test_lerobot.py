@@ -109,6 +109,21 @@ def test_missing_actions_and_rewards_are_zeros_with_a_warning(tmp_path):
     )
 
 
+def test_what_the_metadata_gets_wrong_follows_the_files(tmp_path):
+    more = {
+        "touch": lambda number, length: np.ones((length, 3)),
+        "points": lambda number, length: np.ones((length, 2)),
+    }
+    truth = write_lerobot(tmp_path, encoding="mpeg4", more=more)
+    features = json.loads((tmp_path / "meta/info.json").read_text())["features"]
+    features["touch"]["shape"], features["points"]["shape"] = [1], [None]
+    features[CAMERA] |= {"shape": [3, 64, 64], "info": {"video.is_depth_map": True}}
+    change_info(tmp_path, features=features)
+    source = load(tmp_path, image_storage="source")
+    assert_has(source, [{key: rows for key, rows in each.items() if key != "points"} for each in truth])
+    assert "'points' is neither numbers of one shape" in source.warnings["columns_skipped"]["message"]
+
+
 def _shortened(folder):
     write_video(folder / SECOND_VIDEO, [pictures(1, 16)])
 
@@ -225,6 +240,13 @@ def test_episodes_that_share_their_key_frames_are_exported_as_images(client, nam
         .dump(tmp_path / "out", "lerobot")
     )
     assert load(out).values(TOP) == [truth[2][CAMERA].ravel().tolist()] and not (out / "videos").exists()
+
+
+def test_video_of_a_size_that_no_encoder_takes_is_exported_as_images(client, name, tmp_path):
+    write_lerobot(tmp_path / "in", "v2.1", lengths=[5])
+    (frames,) = write_video(tmp_path / f"in/videos/{CAMERA}/000000.mp4", [pictures(0, 5, (65, 63))])
+    out = client.upload(name, tmp_path / "in", image_storage="source").dump(tmp_path / "out", "lerobot")
+    assert load(out).values(TOP) == [frames.ravel().tolist()] and not (out / "videos").exists()
 
 
 def test_an_export_names_what_lerobot_cannot_hold(client, tmp_path):

@@ -87,7 +87,8 @@ def append(catalog: Catalog, name: str, upload: Upload, settings: Settings) -> C
 
 def _storage_of(generation: Generation) -> str | None:
     """The `image_storage` that suits new episodes of a dataset."""
-    if any(warning["code"] == LOSSY_WARNING for warning in generation.first.warnings):
+    has_jpeg = any(column.codec == "jpeg" for column in generation.header.columns.values())
+    if has_jpeg and any(warning["code"] == LOSSY_WARNING for warning in generation.first.warnings):
         return "jpeg"
     return "source" if generation.columns.encoded else None
 

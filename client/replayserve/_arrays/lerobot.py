@@ -38,7 +38,7 @@ class Feature:
         name: The column that has its values.
         part: Where it lies within a row of joined actions, if it is not the whole row.
         shape: The shape that LeRobot states. A camera's is (H, W, C), and a single number's is (1,).
-        is_recorded: Whether the LeRobot dataset that the steps were read from had this key.
+        recorded_dtype: Its dtype in the LeRobot dataset that the steps were read from, if that had this key.
     """
 
     name: str
@@ -47,7 +47,11 @@ class Feature:
     dtype: str
     names: Any = None
     part: slice | None = None
-    is_recorded: bool = False
+    recorded_dtype: str | None = None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.recorded_dtype is not None
 
     @property
     def is_camera(self) -> bool:
@@ -80,6 +84,8 @@ def features_of(
             covered.add(name)
     if "next.done" in features:
         covered.add("terminals")
+    if "reward_parts" in covered:
+        covered.add("rewards")
     dimensions = attributes.get("names")
     for name, column in columns.items():
         if name not in covered:
@@ -114,13 +120,20 @@ def _feature(name: str, column: Column, entry: Mapping[str, Any], part: slice | 
     shape, names = column.shape or (1,), entry.get("names")
     dtype = "string" if column.is_text else column.dtype.name
     if part:
-        shape = tuple(entry["shape"])
+        is_as_stated = np.prod(entry["shape"]) == part.stop - part.start
+        shape = tuple(entry["shape"]) if is_as_stated else (part.stop - part.start,)
     elif entry.get("dtype") in ("video", "image") or ("dtype" not in entry and _is_camera(name, column)):
         is_last = channels_last(shape) or "dtype" in entry
         shape = (*shape, 1) if len(shape) == 2 else shape if is_last else (*shape[1:], shape[0])
         dtype, names = entry.get("dtype", "image"), ["height", "width", "channels"]
     return Feature(
-        name, column, shape, dtype, names if isinstance(names, list | dict) else None, part, "dtype" in entry
+        name,
+        column,
+        shape,
+        dtype,
+        names if isinstance(names, list | dict) else None,
+        part,
+        entry.get("dtype"),
     )
 
 
@@ -130,12 +143,14 @@ def _is_camera(name: str, column: Column) -> bool:
     return len(column.shape) == 2 or column.shape[2 if column.channels_last else 0] in (1, 3)
 
 
-def picture_stats(read: Callable[[Array], Array], steps: int) -> dict[str, Array]:
+def picture_stats(
+    read: Callable[[Array], Array], steps: int, most_frames: int | None = None
+) -> dict[str, Array]:
     """A camera's statistics, of shape (C, 1, 1), from a sample of its pixels. uint8 is scaled to 0..1.
 
     `read` gives the frames of the numbered steps as (N, H, W, C).
     """
-    numbers, sampled = spaced(steps, _SAMPLED_FRAMES), []
+    numbers, sampled = spaced(steps, most_frames or _SAMPLED_FRAMES), []
     for start in range(0, len(numbers), _FRAMES_AT_ONCE):
         frames = read(numbers[start : start + _FRAMES_AT_ONCE])
         stride = max(1, max(frames.shape[1:3]) // _SAMPLED_SIDE)
@@ -152,7 +167,8 @@ def picture_stats(read: Callable[[Array], Array], steps: int) -> dict[str, Array
 def quantiles(values: Array) -> dict[str, Array]:
     """The quantiles that LeRobot keeps, along the first axis."""
     percents = (1, 10, 50, 90, 99)
-    found = np.nanpercentile(values.astype(np.float64, copy=False), percents, axis=0)
+    values = values.astype(np.float64, copy=False)
+    found = (np.nanpercentile if np.isnan(values).any() else np.percentile)(values, percents, axis=0)
     return {f"q{percent:02d}": each for percent, each in zip(percents, found, strict=True)}
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.columns import parse_columns
+from .._arrays.columns import channels_last, parse_columns
 from .._arrays.lerobot import NUMBERING, Feature, features_of, picture_stats
 from .._arrays.nesting import first_leaf
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ._iterators import frozen
 
+_PAGE_STEPS = 4096
 _STATISTICS = ("min", "max", "mean", "std", "q01", "q99")
 # A window has fields of these names, so it gives a user's column of the same name under `extras/`.
 _WINDOW_FIELDS = (
@@ -110,10 +111,13 @@ class LeRobotDatasetMetadata:
     def episodes(self) -> dict[str, list[int]]:
         """Each episode's `episode_index`, `length`, `dataset_from_index` and `dataset_to_index`, by name."""
         lengths = np.array([episode.length for episode in self._dataset])
+        firsts, numbers = lengths.cumsum() - lengths, np.arange(len(lengths))
         return {
-            "episode_index": list(range(len(lengths))),
+            "episode_index": self._at(firsts, "episode_index")
+            if "episode_index" in self.served
+            else numbers.tolist(),
             "length": lengths.tolist(),
-            "dataset_from_index": (lengths.cumsum() - lengths).tolist(),
+            "dataset_from_index": firsts.tolist(),
             "dataset_to_index": lengths.cumsum().tolist(),
         }
 
@@ -140,17 +144,20 @@ class LeRobotDatasetMetadata:
         if self._dataset.info.columns.get("task", {}).get("dtype") != "str":
             return {}
         if "task_index" not in self.served:
-            return {
-                task: i
-                for i, task in enumerate(
-                    dict.fromkeys(self._dataset.read_steps(["task"])[1]["task"].tolist())
-                )
-            }
-        numbers, steps = np.unique(
-            self._dataset.read_steps(["task_index"])[1]["task_index"], return_index=True
-        )
-        tasks = self._dataset.take_windows(steps, offsets={}, fields=["task"]).task
-        return dict(zip(tasks.tolist(), numbers.tolist(), strict=True))
+            tasks = dict.fromkeys(self._dataset.read_steps(["task"])[1]["task"].tolist())
+            return {task: number for number, task in enumerate(tasks)}
+        numbers = self._dataset.read_steps(["task_index"])[1]["task_index"]
+        steps = np.union1d(np.flatnonzero(np.diff(numbers)) + 1, self.episodes["dataset_from_index"])
+        pairs = sorted(set(zip(numbers[steps].tolist(), self._at(steps, "task"), strict=True)))
+        numbered = {task: number for number, task in pairs}
+        # Datasets that were appended to one another have each used the same numbers.
+        is_ambiguous = len(set(numbered.values())) < len(pairs)
+        return {task: number for number, task in enumerate(numbered)} if is_ambiguous else numbered
+
+    def _at(self, steps: Any, column: str) -> list[Any]:
+        pages = np.array_split(steps, len(steps) // _PAGE_STEPS + 1)
+        batches = (self._dataset.take_windows(page, offsets={}, fields=[column]) for page in pages)
+        return [value for batch in batches for value in getattr(batch, column).tolist()]
 
     def _array_stats(self, feature: Feature, report: Mapping[str, Any]) -> dict[str, Any]:
         root, *path = feature.name.split("/")
@@ -162,6 +169,11 @@ class LeRobotDatasetMetadata:
         for key in path if root == "observations" else ():
             described = described[int(key) if isinstance(described, list) else key]
         stats = {name: np.atleast_1d(np.array(described[name], np.float64)) for name in _STATISTICS}
+        if feature.column.is_picture and len(feature.shape) == 3 and not channels_last(feature.shape):
+            stats = {
+                name: values.reshape(-1, 1, 1) if values.ndim == 1 else values
+                for name, values in stats.items()
+            }
         if feature.part:
             stats = {name: values[feature.part].reshape(feature.shape) for name, values in stats.items()}
         return stats | {"count": np.array([self.total_frames])}

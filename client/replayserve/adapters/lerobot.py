@@ -81,7 +81,7 @@ class LeRobotDataset(data.Dataset[Batch]):
             key: list(deltas) for key, deltas in (delta_timestamps or {}).items()
         } or None
         self.image_transforms, self._return_uint8 = image_transforms, return_uint8
-        self._dataset = frozen(dataset) if self.episodes is None else dataset.view(episodes=self.episodes)
+        self._dataset = frozen(dataset) if self.episodes is None else dataset.view(episodes=self._places())
         self.delta_indices = {
             key: self._steps_of(key, deltas, tolerance_s)
             for key, deltas in (self.delta_timestamps or {}).items()
@@ -152,6 +152,13 @@ class LeRobotDataset(data.Dataset[Batch]):
     def __repr__(self) -> str:
         return f"LeRobotDataset({self._dataset.name!r}, {len(self):,} frames, {list(self.features)})"
 
+    def _places(self) -> list[int]:
+        """Where the chosen episodes are. A dataset that was read from LeRobot may number them otherwise."""
+        wanted, numbers = set(self.episodes or ()), self.meta.episodes["episode_index"]
+        if unknown := sorted(wanted.difference(numbers)):
+            raise InvalidRequest(f"episodes has {unknown!s:.200}, and the dataset has {numbers!s:.200}")
+        return [place for place, number in enumerate(numbers) if number in wanted]
+
     def _steps_of(self, key: str, deltas: list[float], tolerance_s: float) -> list[int]:
         if key not in self.meta.served:
             raise InvalidRequest(
@@ -196,7 +203,12 @@ class LeRobotDataset(data.Dataset[Batch]):
             return values.tolist()
         values = feature.rows_of(values, 2 if steps else 1)
         if not feature.is_camera:  # LeRobot makes its tensors from Python numbers
-            return values if values.dtype == torch.bool else values.to(_tensor_dtype(values))
+            kind = feature.recorded_dtype or feature.dtype
+            # LeRobot makes a scalar of a single number, but its policies need actions and states as rows.
+            values = values[..., None] if not feature.is_recorded and feature.column.shape == (1,) else values
+            return values.to(
+                torch.bool if kind == "bool" else torch.int64 if "int" in kind else torch.float32
+            )
         frames = values.movedim(-1, -3)
         if feature.dtype == "video" and steps == 1:  # LeRobot drops the time axis of a single video frame
             frames = frames[:, 0]
@@ -218,10 +230,6 @@ class LeRobotDataset(data.Dataset[Batch]):
     def _chosen_episodes(self) -> tuple[torch.Tensor, torch.Tensor]:
         chosen = torch.tensor(self.episodes)
         return chosen, torch.tensor(self.meta.episodes["dataset_from_index"])[chosen]
-
-
-def _tensor_dtype(values: torch.Tensor) -> torch.dtype:
-    return torch.float32 if values.is_floating_point() else torch.int64
 
 
 class LeRobotBatches(Iterator[Batch]):

@@ -57,14 +57,19 @@ class ParquetFile:
 
         return Rows.sequential((self.length, *column.shape), column.dtype, blocks)
 
-    def numbers(self, name: str, shape: tuple[int, ...]) -> Rows | None:
-        """A column of numbers or of nested lists of them, or None if it holds something else."""
+    def numbers(self, name: str, stated: tuple[int, ...]) -> Rows | None:
+        """A column of numbers or of nested lists of them, or None if it holds something else.
+
+        Rows have the `stated` shape if that fits the first cell, and otherwise that cell's.
+        """
         self.require([name])
         leaf = self.types[name]
         while hasattr(leaf, "value_type") or hasattr(leaf, "storage_type"):
             leaf = getattr(leaf, "storage_type", None) or leaf.value_type
         if not (pa.types.is_integer(leaf) or pa.types.is_floating(leaf) or pa.types.is_boolean(leaf)):
             return None
+        shape = stated if leaf == self.types[name] and prod(stated) == 1 else self._first_shape(name)
+        shape = stated if prod(shape) == prod(stated) else shape
         column = Column(np.dtype(leaf.to_pandas_dtype()), shape)
 
         def convert(cells: Any) -> Array:
@@ -74,12 +79,17 @@ class ParquetFile:
                     raise ValueError("its cells differ in length")
                 values = values.flatten()
             if len(values) != len(cells) * prod(shape):
-                raise ValueError(f"its cells do not have the stated shape, {list(shape)}")
+                raise ValueError(f"its cells do not all have the shape {list(shape)}")
             if values.null_count and column.dtype.kind != "f":  # among floats, a null becomes NaN
                 raise ValueError("it has empty cells")
             return values.to_numpy(zero_copy_only=False).reshape(len(cells), *shape)
 
         return self.rows(name, column, convert, max(8, column.row_bytes))
+
+    def _first_shape(self, name: str) -> tuple[int, ...]:
+        with self._opened(f"the column {name!r:.100} of ") as file:
+            first = next(file.iter_batches(1, columns=[name], use_threads=False), None)
+            return np.shape(first.column(name)[0].as_py()) if first else ()
 
     @contextmanager
     def _opened(self, part: str = "") -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """Reads the frames of an MP4 file by their times, either decoded in one pass or as rows of packets."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -29,10 +29,11 @@ class Video:
 
     Attributes:
         size: The height and the width of a frame.
+        is_depth: Whether its frames are depth, and not pictures.
     """
 
-    def __init__(self, path: Path, label: str, parameters: Mapping[str, Any]):
-        """Messages call the file `label`. `parameters` are added to those that the file gives its rows."""
+    def __init__(self, path: Path, label: str, depth: list[float | None] | None = None):
+        """Messages call the file `label`. If its frames are 12-bit grey, `depth` goes into their rows."""
         if not is_installed("video"):
             raise InvalidRequest(f"has the video {label!r}; reading that needs replayserve's 'robots' extra")
         self._path, self._label = path, label
@@ -40,7 +41,10 @@ class Video:
             if not container.streams.video:
                 raise self._refusal("has no pictures")
             stream = container.streams.video[0]
-            self._parameters = {**self._describe(stream.codec_context), **parameters}
+            self._parameters = self._describe(stream.codec_context)
+            self.is_depth = bool(depth) and (stream.codec_context.pix_fmt or "").startswith("gray12")
+            if self.is_depth:
+                self._parameters["depth"] = depth
             self.size: tuple[int, int] = stream.codec_context.height, stream.codec_context.width
             whole = (packet for packet in container.demux(stream) if packet.size and not packet.is_corrupt)
             entries = ((packet.pos, packet.size, packet.pts, packet.is_keyframe) for packet in whole)

@@ -23,7 +23,8 @@ def flat_structure(
     """Describe arrays that have D4RL's names and a row per step, with all episodes laid end to end."""
     require(arrays, "terminals", nested="observations")
     observations, successors = branch(arrays, "observations"), branch(arrays, "next_observations")
-    columns = observations | branch(arrays, "actions", "actions") | present(arrays, "rewards")
+    actions = present(arrays, "actions") or branch(arrays, "actions", "actions")
+    columns = observations | actions | present(arrays, "rewards")
     flags = present(arrays, "terminals", "timeouts")
     length = common_length(columns | flags | branch(arrays, "next_observations", "next_observations"))
     check_successors(observations, successors, "next_observations")

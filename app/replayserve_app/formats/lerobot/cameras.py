@@ -29,15 +29,15 @@ _DEPTH_DEFAULTS = {
 
 class VideoCamera:
     def __init__(self, folder: Input, key: str, feature: Feature, episodes: Sequence[Episode]):
-        self._key, parameters = key, _depth_parameters(feature)
+        self._key, depth = key, _depth_range(feature)
         # Indexing a file reads all of it, so only its presence is checked before its turn comes.
         paths = {
             name: folder.member(name) for name in dict.fromkeys(each.videos[key][0] for each in episodes)
         }
-        self._video = lru_cache(2)(lambda name: Video(paths[name], name, parameters))
-        is_grey = bool(parameters) or (len(feature.shape) == 3 and 1 in (feature.shape[0], feature.shape[2]))
-        shape = (*self._video(next(iter(paths))).size, 1 if is_grey else 3)
-        self._column = Column(np.dtype("<f4" if parameters else "u1"), shape)
+        self._video = lru_cache(2)(lambda name: Video(paths[name], name, depth))
+        first = self._video(next(iter(paths)))
+        is_grey = first.is_depth or (len(feature.shape) == 3 and 1 in (feature.shape[0], feature.shape[2]))
+        self._column = Column(np.dtype("<f4" if first.is_depth else "u1"), (*first.size, 1 if is_grey else 3))
 
     def rows(self, episodes: Sequence[Episode], timestamps: Rows) -> Rows:
         """The frames of these episodes, whose rows have these `timestamps`."""
@@ -65,18 +65,18 @@ class VideoCamera:
         return replace(frames, source=source)
 
 
-def _depth_parameters(feature: Feature) -> dict[str, Any]:
+def _depth_range(feature: Feature) -> list[float | None] | None:
     info = _DEPTH_DEFAULTS | {key: value for key, value in (feature.info or {}).items() if value is not None}
     if not (info.get("is_depth_map") or info.get("video.is_depth_map")):
-        return {}
+        return None
     shift = float(info["video.shift"]) if info["video.use_log"] else None
-    return {"depth": [float(info["video.depth_min"]), float(info["video.depth_max"]), shift]}
+    return [float(info["video.depth_min"]), float(info["video.depth_max"]), shift]
 
 
 class ImageCamera:
     def __init__(self, folder: Input, key: str, feature: Feature, first: ParquetFile):
         self._folder, self._key = folder, key
-        self._row_bytes = prod(feature.shape)
+        self._row_bytes = prod(size or 1 for size in feature.shape)
         self._column = image_column(self._files(first).open()(0, 1)[0], f"{key!r} of {first.label!r}")
 
     def rows(self, table: ParquetFile) -> Rows:

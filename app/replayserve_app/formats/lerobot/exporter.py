@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from replayserve._arrays.lerobot import NUMBERING, Feature, features_of, picture_stats, quantiles, spaced
+from replayserve._arrays.lerobot import NUMBERING, Feature, features_of
 
-from ...model import Array, StoredEpisodes, rows_per_piece
-from ...moments import summarise
+from ...model import StoredEpisodes
 from .._containers.names import listed
 from .._writing import Exporter, losses
 from .._writing.episodes import has_final_values, values_of
 from .layout import CHUNK_FILES, DATA_MEGABYTES, DATA_PATH, VIDEO_MEGABYTES, VIDEO_PATH
 from .remuxing import can_remux, write_videos
+from .statistics import Statistics
 
 _DEFAULT_FPS = 30  # LeRobot needs a rate, and most other formats record none
-_QUANTILE_PIECES = 4
 
 
 def _features(source: StoredEpisodes) -> dict[str, Feature]:
@@ -81,7 +80,13 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
             places |= {f"videos/{key}/{name}": values for name, values in where.items()}
     in_rows = {key: feature for key, feature in features.items() if feature.dtype != "video"}
     tasks, where = write_steps(source, in_rows, fps, path)
-    write_episodes(source.episodes["length"], where | places, path)
+    statistics = {key: Statistics(source, each) for key, each in features.items() if not each.column.is_text}
+    by_episode = {
+        f"stats/{key}/{name}": values
+        for key, each in statistics.items()
+        for name, values in each.of_episodes().items()
+    }
+    write_episodes(source.episodes["length"], where | places, by_episode, path)
     write_tasks(tasks, path)
 
     lengths = source.episodes["length"]
@@ -96,12 +101,12 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
         "data_files_size_in_mb": DATA_MEGABYTES,
         "video_files_size_in_mb": VIDEO_MEGABYTES,
         "fps": fps,
-        "splits": dict(_ranges(source.header.splits)) or {"train": f"0:{len(lengths)}"},
+        "splits": dict(_ranges(source.header.splits or {"train": list(range(len(lengths)))})),
         "data_path": DATA_PATH,
         "video_path": VIDEO_PATH if places else None,
         "features": described,
     }
-    stats = {key: _statistics(source, each) for key, each in features.items() if not each.column.is_text}
+    stats = {key: each.of_dataset() for key, each in statistics.items()}
     for name, content in (("info", info), ("stats", stats)):
         text = json.dumps(content, indent=4, default=np.ndarray.tolist)
         (path / "meta" / f"{name}.json").write_text(text, encoding="utf-8")
@@ -113,26 +118,6 @@ def _ranges(splits: Mapping[str, list[int]]) -> Iterator[tuple[str, str]]:
     for name, numbers in splits.items():
         if numbers and numbers == list(range(numbers[0], numbers[-1] + 1)):
             yield name, f"{numbers[0]}:{numbers[-1] + 1}"
-
-
-def _statistics(source: StoredEpisodes, feature: Feature) -> dict[str, Array]:
-    """Pictures, and the quantiles of a large column, are judged from a sample."""
-    lengths = source.episodes["length"]
-    stops = lengths.cumsum()
-
-    def read(numbers: Array) -> Array:
-        episodes = stops.searchsorted(numbers, side="right")
-        return feature.rows_of(source.read(feature.name, episodes, numbers - (stops - lengths)[episodes]), 1)
-
-    if feature.is_camera or (feature.column.is_picture and len(feature.shape) == 3 and feature.shape[2] <= 4):
-        return picture_stats(read, int(stops[-1]))
-    blocks = (
-        feature.rows_of(block, 1).reshape(-1, *feature.shape) for block in values_of(source, feature.name)
-    )
-    summary = summarise(blocks, feature.shape)
-    sample = read(spaced(int(stops[-1]), _QUANTILE_PIECES * rows_per_piece([feature.column])))
-    moments = {name: getattr(summary, name) for name in ("min", "max", "mean", "std")}
-    return moments | quantiles(sample.reshape(-1, *feature.shape)) | {"count": stops[-1:]}
 
 
 EXPORTER = Exporter("", _losses, _write)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from replayserve.errors import BadFile
 
@@ -23,7 +23,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?[0-9]?d))?\}")
 
 class Feature(BaseModel):
     dtype: str
-    shape: tuple[PositiveInt, ...] = (1,)
+    shape: tuple[NonNegativeInt | None, ...] = (1,)  # None where it varies
     names: Any = None
     info: dict[str, Any] | None = None
 

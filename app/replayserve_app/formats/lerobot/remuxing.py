@@ -1,5 +1,6 @@
 """Puts the packets of a video column back into MP4 files, unchanged."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -58,15 +59,34 @@ def _clip_of(rows: list[memoryview]) -> _Clip | None:
 def can_remux(source: StoredEpisodes, name: str) -> bool:
     column = source.header.columns[name]
     is_video = column.codec == "video" and column.shape[2] == 3 and is_installed("video")
-    return is_video and all(_clips(source, name))
+    openable: list[dict[str, Any]] = []
+    for clip in _clips(source, name) if is_video else [None]:
+        if clip is None or (clip.parameters not in openable and not _can_open(clip.parameters, column.shape)):
+            return False
+        openable = [clip.parameters]
+    return True
+
+
+def _can_open(parameters: dict[str, Any], shape: tuple[int, ...]) -> bool:
+    """Encoders refuse some sizes, such as odd ones, and a build of FFmpeg may lack an encoder."""
+    import av
+
+    try:
+        with av.open(io.BytesIO(), "w", "mp4") as container:
+            _add_stream(container, parameters, Fraction(30), shape)
+    except (av.FFmpegError, ValueError):
+        return False
+    return True
 
 
 def write_videos(
     source: StoredEpisodes, name: str, folder: Path, key: str, fps: float
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     """Return the feature's `info`, and the columns of the table of episodes that say where each one is."""
+    import av
+
     height, width, _ = source.header.columns[name].shape
-    rate, where = Fraction(fps).limit_denominator(1001), []
+    rate, where = Fraction(fps).limit_denominator(100_000), []
     files, frames, nbytes = -1, 0, 0
     parameters: dict[str, Any] = {}
     with ExitStack() as stack:
@@ -76,7 +96,8 @@ def write_videos(
                 stack.close()
                 files, frames, nbytes, parameters = files + 1, 0, 0, clip.parameters
                 path = new_file(folder, VIDEO_PATH.format(video_key=key, **place_of(files)))
-                stream = _open_stream(stack, path, parameters, rate, (height, width))
+                container = stack.enter_context(av.open(stack.enter_context(path.open("wb")), "w", "mp4"))
+                stream = _add_stream(container, parameters, rate, (height, width))
             _mux(clip.packets, frames, stream, rate)
             start, frames = frames, frames + len(clip.packets)
             nbytes += sum(len(packet.content) for packet in clip.packets)
@@ -87,17 +108,12 @@ def write_videos(
     return described | {"video.is_depth_map": False, "has_audio": False}, columns
 
 
-def _open_stream(
-    stack: ExitStack, path: Path, parameters: dict[str, Any], rate: Fraction, size: tuple[int, int]
-) -> Any:
-    import av
-
+def _add_stream(container: Any, parameters: dict[str, Any], rate: Fraction, shape: tuple[int, ...]) -> Any:
     os.environ.setdefault("SVT_LOG", "0")  # or that encoder prints its settings
-    container = stack.enter_context(av.open(stack.enter_context(path.open("wb")), "w", "mp4"))
     quiet = {"x265-params": "log-level=none"} if parameters["format"] == "hevc" else {}
     stream: Any = container.add_stream(_ENCODERS[parameters["format"]], rate, quiet)
     context = stream.codec_context
-    context.height, context.width = size
+    context.height, context.width = shape[:2]
     context.pix_fmt, context.colorspace, context.color_range = (
         "yuv420p",
         parameters["colorspace"],

@@ -11,6 +11,7 @@ import pyarrow as pa
 from replayserve.errors import BadFile
 
 from ...model import Array, Column, Warnings, is_observation
+from ...schema import REWARD_PARTS
 from .._containers.input import Input
 from .._containers.names import is_under
 from .._containers.parquet import ParquetFile
@@ -93,12 +94,13 @@ class _Reader:
                 stored[key] = self._images[key].rows(table)
             elif key not in self._videos:
                 table.require([key])
-                if table.types[key] in (pa.string(), pa.large_string()):
+                shape = tuple(size for size in feature.shape if size)
+                if _holds_strings(table.types[key]) and feature.shape == (1,):
                     stored[key] = table.rows(key, _TEXT, _cells_as_text, _TEXT_BYTES)
-                elif rows := table.numbers(key, () if feature.shape == (1,) else feature.shape):
+                elif shape == feature.shape and (rows := table.numbers(key, () if shape == (1,) else shape)):
                     stored[key] = rows
                 else:
-                    skip_column(self._warnings, key, "is neither numbers, text nor images")
+                    skip_column(self._warnings, key, "is neither numbers of one shape, text nor images")
         return stored
 
     def _run(self, stored: dict[str, Rows], episodes: Sequence[Episode], data_file: str) -> Run:
@@ -156,8 +158,13 @@ def _stretches(table: ParquetFile, episodes: Sequence[Episode]) -> list[tuple[in
     return stretches
 
 
+def _holds_strings(kind: Any) -> bool:
+    """Whether cells are strings, which may be in a dictionary, or each in a list of one."""
+    return getattr(kind, "value_type", kind) in (pa.string(), pa.large_string())
+
+
 def _cells_as_text(cells: Any) -> Array:
-    return as_strings(cell or "" for cell in cells.to_pylist())
+    return as_strings("\n".join(cell) if isinstance(cell, list) else cell or "" for cell in cells.to_pylist())
 
 
 def _looked_up(numbers: Rows, strings: Mapping[int, str], what: str) -> Rows:
@@ -184,6 +191,9 @@ def _splits(info: Info, episodes: Sequence[Episode]) -> dict[str, list[int]]:
 
 def _attributes(info: Info, columns: Mapping[str, str]) -> dict[str, Any]:
     names = {key: name for name, key in reversed(list(columns.items()))}
+    names |= {
+        key: REWARD_PARTS for key in names if names[key] == "rewards" and info.features[key].shape != (1,)
+    }
     features = {
         key: {"dtype": feature.dtype, "shape": feature.shape, "names": feature.names, "column": names[key]}
         for key, feature in info.features.items()

@@ -69,7 +69,11 @@ def _cells(source: StoredEpisodes, feature: Feature, episodes: Array, steps: Arr
     cells = pa.array(values.ravel(), pa.string() if feature.column.is_text else None)
     if values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(cells, values.shape[1])
-    for size in reversed(values.shape[1:]):  # LeRobot's arrays of several dimensions are plain nested lists
+    return _nested(cells, values.shape[1:])  # LeRobot's arrays of several dimensions are plain nested lists
+
+
+def _nested(cells: pa.Array, shape: tuple[int, ...]) -> pa.Array:
+    for size in reversed(shape):
         cells = pa.ListArray.from_arrays(np.arange(0, len(cells) + 1, size, dtype=np.int32), cells)
     return cells
 
@@ -86,10 +90,13 @@ def _image_files(source: StoredEpisodes, feature: Feature, episodes: Array, step
     return in_threads(encode_png, list(frames), feature.column.row_bytes)
 
 
-def write_episodes(lengths: Array, places: Mapping[str, list[Any]], folder: Path) -> None:
+def write_episodes(
+    lengths: Array, places: Mapping[str, list[Any]], statistics: Mapping[str, Array], folder: Path
+) -> None:
     stops, zeros = lengths.cumsum(), np.zeros(len(lengths), np.int64)
     columns = {"episode_index": np.arange(len(lengths)), "length": np.array(lengths), **places}
     columns |= {"dataset_from_index": stops - lengths, "dataset_to_index": stops}
+    columns |= {name: _nested(pa.array(each.ravel()), each.shape[1:]) for name, each in statistics.items()}
     columns |= {"meta/episodes/chunk_index": zeros, "meta/episodes/file_index": zeros}
     pq.write_table(pa.table(columns), new_file(folder, EPISODES_PATH))
 

@@ -22,7 +22,9 @@ DECODER_NAMES = {"av1": "libdav1d", "h264": "h264", "hevc": "hevc", "vp9": "vp9"
 
 _DEPTH_CODES = 4096
 _KEPT_DECODERS = 8
-_SPARE_SIDE = 128  # codecs round a frame's sides up to whole blocks
+_SPARE_PIXELS = (
+    1 << 20
+)  # decoders round frames up to whole blocks, and the limit applies to their buffers too
 
 
 class Decoder:
@@ -34,7 +36,7 @@ class Decoder:
 
         context: Any = av.CodecContext.create(DECODER_NAMES[parameters["format"]], "r")
         context.thread_count, context.thread_type = threads, "AUTO"
-        context.options = {"max_pixels": str((shape[0] + _SPARE_SIDE) * (shape[1] + _SPARE_SIDE))}
+        context.options = {"max_pixels": str(2 * shape[0] * shape[1] + _SPARE_PIXELS)}
         context.extradata = parameters["extradata"] or None
         context.colorspace, context.color_range = parameters["colorspace"], parameters["color_range"]
         self._context, self._new_packet = context, av.Packet
