@@ -232,6 +232,12 @@ def test_an_export_reads_back_equal_and_keeps_its_video(client, name, tmp_path, 
     assert np.ravel(stats[CAMERA]["mean"]) == pytest.approx(frames.mean(axis=(0, 1, 2)))
 
 
+def test_an_export_keeps_the_numbers_of_its_tasks(client, name, tmp_path):
+    truth = write_lerobot(tmp_path / "in", encoding="png")
+    out = client.upload(name, tmp_path / "in").view(episodes=[1]).dump(tmp_path / "out", "lerobot")
+    assert load(out).values("task_index") == [truth[1]["task_index"].tolist()] == [[1] * 11 + [0] * 3]
+
+
 def test_episodes_that_share_their_key_frames_are_exported_as_images(client, name, tmp_path):
     truth = write_lerobot(tmp_path / "in", encoding="hevc open")
     out = (

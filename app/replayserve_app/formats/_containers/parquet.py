@@ -70,7 +70,7 @@ class ParquetFile:
             return None
         shape = stated if leaf == self.types[name] and prod(stated) == 1 else self._first_shape(name)
         shape = stated if prod(shape) == prod(stated) else shape
-        column = Column(np.dtype(leaf.to_pandas_dtype()), shape)
+        column = Column(pa.array([], leaf).to_numpy(zero_copy_only=False).dtype, shape)
 
         def convert(cells: Any) -> Array:
             values = getattr(cells, "storage", cells)

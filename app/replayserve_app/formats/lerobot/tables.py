@@ -14,11 +14,12 @@ from replayserve._arrays.lerobot import NUMBERING, Feature
 from replayserve._gather.codecs import split_row
 from replayserve._gather.encoded import in_threads
 
-from ...model import Array, StoredEpisodes, rows_per_piece
+from ...model import Array, StoredEpisodes, rows_per_piece, step_ranges
 from ...stopping import check_wanted
 from .._containers.images import encode_png
 from .layout import DATA_MEGABYTES, DATA_PATH, EPISODES_PATH, new_file, place_of
 
+_STEPS_AT_ONCE = 1 << 16
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
@@ -26,9 +27,9 @@ def write_steps(
     source: StoredEpisodes, features: Mapping[str, Feature], fps: float, folder: Path
 ) -> tuple[list[str], dict[str, list[Any]]]:
     """Return the tasks by number, and the columns of the table of episodes that this settles."""
-    tasks: dict[str, int] = {}
     where: dict[str, list[Any]] = {"tasks": [], "data/chunk_index": [], "data/file_index": []}
     has_task = "task" in source.header.columns and source.header.columns["task"].is_text
+    tasks = _numbered_tasks(source) if has_task else {}
     size, first, files = rows_per_piece(feature.column for feature in features.values()), 0, -1
     with ExitStack() as stack:
         writer, nbytes = None, 0
@@ -60,6 +61,17 @@ def write_steps(
             for name, number in place_of(files).items():
                 where[f"data/{name}"].append(number)
     return list(tasks), where
+
+
+def _numbered_tasks(source: StoredEpisodes) -> dict[str, int]:
+    """The tasks in the order of their `task_index`, so that a whole LeRobot dataset keeps those numbers."""
+    column, pairs = source.header.columns.get("task_index"), set()
+    for episodes, steps in (
+        step_ranges(source.episodes["length"], _STEPS_AT_ONCE) if column and column.width == 1 else ()
+    ):
+        numbers = source.read("task_index", episodes, steps).ravel().tolist()
+        pairs |= set(zip(numbers, source.read("task", episodes, steps), strict=True))
+    return {task: number for number, task in enumerate(dict.fromkeys(task for _, task in sorted(pairs)))}
 
 
 def _cells(source: StoredEpisodes, feature: Feature, episodes: Array, steps: Array) -> pa.Array:
