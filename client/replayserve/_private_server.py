@@ -23,7 +23,7 @@ from .options import PathLike, ReaderOptions
 
 # How a private server tells its parent, on standard output, which error kept it from starting.
 REFUSAL_PREFIX = "replayserve refused: "
-_PROGRESS = re.compile(rb"\rImporting [^\r\n]*\n?")
+_PROGRESS = re.compile(rb"(?:\r|^)Importing [^\r\n]*\n?", re.MULTILINE)
 
 
 class PrivateServer(ProcessBound):

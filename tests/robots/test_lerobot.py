@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import replayserve
 from formats.support import load
+from harness import run_cli
 from replayserve.errors import BadFile, InvalidRequest
 from replayserve_app.formats._reading import image_storage
 from robots.lerobot_files import CAMERA, ENCODINGS, FPS, change_info, pictures, write_lerobot, write_video
@@ -202,11 +204,14 @@ def test_bad_input_is_refused_with_its_file_and_its_cause(tmp_path, damage, caus
         load(tmp_path, image_storage=storage)
 
 
-def test_an_import_says_what_it_chose_and_what_else_it_could(client, name, tmp_path):
+def test_an_import_says_what_it_chose_and_what_else_it_could(client, name, tmp_path, capsys):
     write_lerobot(tmp_path)
     words = client.upload(name, tmp_path).info.image_storage
     assert words.startswith("Frames are stored with image_storage=raw (about 344kB")
     assert re.findall(r"(\w+) \(about", words) == ["raw", "source", "zstd", "jpeg"]
+    assert words in run_cli("upload", tmp_path, f"--name={name}", "--overwrite", f"--url={client.url}").stdout
+    replayserve.open(tmp_path)
+    assert words in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import typer
 from replayserve import Client
 from replayserve.errors import InvalidRequest
 
-from ..text import default_name, format_size, format_table, format_warning, parse_pairs
+from ..text import default_name, format_size, format_table, format_warning, parse_pairs, printable
 from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Token, Url, check_free
 
 
@@ -53,6 +53,8 @@ def upload(
     info = Client(url, token).upload(name, path, overwrite=overwrite, **options).info
     counts = f"{info.total_episodes:,} episodes, {info.total_transitions:,} transitions"
     print(f"{info.name}: {info.format}, {counts}")
+    if words := info.get("image_storage"):  # an older server gives none
+        print(printable(words))
     for warning in info.warnings:
         print("warning:", format_warning(warning))
 

@@ -33,7 +33,7 @@ def store_with_progress(
     folder: Path, recording: Recording, label: str, source: dict[str, Any] | None = None
 ) -> None:
     if recording.image_storage:
-        tqdm.write(printable(f"{label}: {recording.image_storage}"), sys.stderr)
+        tqdm.write(printable(f"Importing {label}: {recording.image_storage}"), sys.stderr)
     with tqdm(
         desc=f"Importing {label}", total=recording.expected_steps, unit=" steps", unit_scale=True, delay=0.2
     ) as bar:

@@ -172,7 +172,7 @@ def _looked_up(numbers: Rows, strings: Mapping[int, str], what: str) -> Rows:
         distinct, places = np.unique(block, return_inverse=True)
         if unknown := [number for number in distinct.tolist() if number not in strings]:
             raise BadFile(f"has {unknown[0]} for a {what}, which its table in 'meta' lacks")
-        return as_strings(strings[number] for number in distinct.tolist())[places]
+        return as_strings(strings[number] or "" for number in distinct.tolist())[places]
 
     return numbers.map(look_up, _TEXT)
 
