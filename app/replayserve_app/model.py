@@ -143,15 +143,19 @@ class StoredEpisodes(Protocol):
         """Like `read`, but encoded rows stay so, as a piece needs them."""
 
 
+def locate_steps(lengths: Array, stops: Array, numbers: Array) -> tuple[Array, Array]:
+    """The episode and the step of steps that are numbered through all episodes. `stops` sums `lengths` up."""
+    episodes = np.searchsorted(stops, numbers, side="right")
+    return episodes, numbers - (stops[episodes] - lengths[episodes])
+
+
 def step_ranges(lengths: Array, size: int) -> Iterator[tuple[Array, Array]]:
     """Walk all steps in order, at most `size` at a time, as (episode numbers, steps)."""
     stops = np.cumsum(lengths)
     total = int(stops[-1]) if len(stops) else 0
     for start in range(0, total, size):
         check_wanted()
-        positions = np.arange(start, min(start + size, total))
-        episodes = np.searchsorted(stops, positions, side="right")
-        yield episodes, positions - (stops[episodes] - lengths[episodes])
+        yield locate_steps(lengths, stops, np.arange(start, min(start + size, total)))
 
 
 def pieces_of(source: StoredEpisodes) -> Iterator[Piece]:

@@ -107,6 +107,12 @@ def check_action_parts(given: Mapping[str, list[int]], kept: Mapping[str, list[i
         )
 
 
+def summed_rewards(parts: Array) -> Array:
+    """One reward for each row of several, in the dtype that rewards of theirs are stored in."""
+    total = parts.reshape(len(parts), -1).sum(1, np.float64)
+    return total.astype(np.result_type(parts.dtype, np.float32))
+
+
 def is_main(name: str) -> bool:
     """Whether an extra column of this name would be taken for a main one."""
     return name.partition("/")[0] in MAIN_NAMES

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ._arrays.columns import has_task
 from ._arrays.nesting import map_leaves
 from .frame import Array
 from .info import Info
@@ -105,8 +106,7 @@ class Episode:
     @property
     def task(self) -> str | None:
         """The instruction at its first step, or None if the data has no text column `task`."""
-        has_task = self._dataset.info["columns"].get("task", {}).get("dtype") == "str"
-        return self._fact("task") if has_task else None
+        return self._fact("task") if has_task(self._dataset.info["columns"]) else None
 
     def compute_return(self) -> float:
         """The sum of its rewards, or NaN if that is not finite."""

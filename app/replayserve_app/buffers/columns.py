@@ -66,7 +66,6 @@ def sum_rewards(arrays: dict[str, Array], header: Header | None) -> None:
     if _REWARD_PARTS in arrays or (header and not kept):
         return
     with np.errstate(over="ignore", invalid="ignore"):  # such a sum is refused as not finite
-        total = parts.reshape(len(parts), -1).sum(1, np.float64)
-        arrays["rewards"] = total.astype(np.result_type(parts.dtype, np.float32))
+        arrays["rewards"] = schema.summed_rewards(parts)
         # Like rewards, they may come in any dtype.
         arrays[_REWARD_PARTS] = parts.astype(kept.dtype) if kept and kept.dtype.kind == "f" else parts

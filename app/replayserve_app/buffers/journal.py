@@ -19,6 +19,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from replayserve._arrays.texts import distinct_strings
 from replayserve.errors import BadFile, TooLarge
 
 from ..model import PIECE_BYTES, Array, Header
@@ -263,12 +264,7 @@ class Journal:
 
 def _packed(texts: dict[str, Array]) -> bytes:
     """A msgpack map from each column to its distinct strings, and each row's number among them."""
-    columns = {}
-    for name, rows in texts.items():
-        distinct: dict[str, int] = {}
-        numbers = [distinct.setdefault(string, len(distinct)) for string in rows.tolist()]
-        columns[name] = list(distinct), numbers
-    return msgpack.packb(columns)
+    return msgpack.packb({name: distinct_strings(rows) for name, rows in texts.items()})
 
 
 def _unpacked(packed: bytes, names: list[str], count: int) -> dict[str, list[str]]:

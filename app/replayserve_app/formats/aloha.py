@@ -7,7 +7,7 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ._containers.encoded import encoded_images, image_column
+from ._containers.encoded import JPEG_START, PNG_START, encoded_images, image_column
 from ._containers.folders import entries
 from ._containers.input import Input
 from ._containers.names import without
@@ -20,7 +20,6 @@ from ._reading.structure import SAME_ROW, FileStructure, Format, Run
 
 _EPISODE_FILE = re.compile(r"episode_[0-9]+\.(hdf5|h5)")
 _USUAL_NAMES = {"observations": ("observations",), "actions": ("action",), "rewards": ("reward", "rewards")}
-_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 _TRAINER_SUFFIXES = (".pkl", ".ckpt", ".avi")  # ACT leaves statistics, models and films beside the episodes.
 
 
@@ -72,7 +71,7 @@ def _decoded(rows: Rows, what: str) -> Rows:
     if not rows.length or not (is_padded or (rows.dtype.kind in "OS" and len(rows.shape) == 1)):
         return rows
     first = rows.open()(0, 1)[0]
-    if not isinstance(first, bytes | np.ndarray) or not bytes(first).startswith(_IMAGE_STARTS):
+    if not isinstance(first, bytes | np.ndarray) or not bytes(first).startswith((JPEG_START, PNG_START)):
         return rows
     # The recorder hands RGB frames to OpenCV, which takes them for BGR. So red and blue are swapped.
     return encoded_images(rows, image_column(bytes(first), what), what, bgr=True)

@@ -19,10 +19,8 @@ from ._containers.rows import Rows, as_strings
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, require
 from ._reading.roles import assign_roles, chosen_names
-from ._reading.structure import Alignment, FileStructure, Format, Run
+from ._reading.structure import OBSERVATION_ROWS, ONE_MORE_OBSERVATION, FileStructure, Format, Run
 
-_ALIGNMENT = Alignment("each reward is on the row of its action; one more observation than steps", True)
-_ROW_NUMBERING = "observations of all the episodes laid end to end, from 0"
 _FLAGS = ("terminated", "truncated")
 _TRAJECTORY = re.compile(r"traj_[0-9]+")
 _USUAL_NAMES = {
@@ -80,7 +78,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
             "No observations were recorded, so the simulator's states in `env_states` take their place.",
         )
     return FileStructure(
-        runs, _ALIGNMENT, warnings, _ROW_NUMBERING, attributes=description, is_robot_data=True
+        runs, ONE_MORE_OBSERVATION, warnings, OBSERVATION_ROWS, attributes=description, is_robot_data=True
     )
 
 

@@ -10,7 +10,7 @@ from replayserve._arrays.blocks import take_block
 from replayserve.errors import InvalidRequest, NotFound
 from replayserve.frame import Layout
 
-from ..model import Array, is_observation
+from ..model import Array, is_observation, locate_steps
 from .plans import check_text_size
 from .spans import FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
 from .specs import choose, whole_tuples
@@ -84,9 +84,8 @@ class Excerpt:
         meta: dict[str, Any] = {"fingerprint": view.commit.fingerprint, "start": self.steps.start}
         steps = np.arange(self.steps.start, self.steps.stop)
         if episode is None:
-            stops = table.spans[:, LENGTH].cumsum()
-            episodes = stops.searchsorted(steps, side="right")
-            steps -= stops[episodes] - table.spans[episodes, LENGTH]
+            lengths = table.spans[:, LENGTH]
+            episodes, steps = locate_steps(lengths, lengths.cumsum(), steps)
             meta["total_steps"] = self._length
         else:
             episodes = np.full(len(steps), episode)

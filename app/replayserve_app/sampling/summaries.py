@@ -11,7 +11,7 @@ import numpy as np
 
 from replayserve._arrays.columns import channels_last
 
-from ..model import Array, rows_per_piece, step_ranges
+from ..model import Array, locate_steps, rows_per_piece, step_ranges
 from ..moments import Summary, summarise
 from ..stopping import check_wanted
 from .quantiles import Pieces, finite_quantiles, quantiles_by_rank
@@ -48,8 +48,7 @@ def _spaced_steps(lengths: Array, size: int) -> Iterator[tuple[Array, Array]]:
     """Like `step_ranges`, but walk only `MOST_DECODED_FRAMES` evenly spaced steps."""
     stops = np.cumsum(lengths)
     positions = (2 * np.arange(MOST_DECODED_FRAMES) + 1) * stops[-1] // (2 * MOST_DECODED_FRAMES)
-    episodes = stops.searchsorted(positions, side="right")
-    steps = positions - (stops - lengths)[episodes]
+    episodes, steps = locate_steps(lengths, stops, positions)
     for start in range(0, MOST_DECODED_FRAMES, size):
         check_wanted()
         yield episodes[start : start + size], steps[start : start + size]

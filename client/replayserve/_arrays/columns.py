@@ -99,3 +99,8 @@ def image_shapes(described: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     """The shape of each observation that is an image, given the `columns` of an info."""
     columns = parse_columns(described).items()
     return {name: column.shape for name, column in columns if is_observation(name) and column.is_image}
+
+
+def has_task(described: Mapping[str, Any]) -> bool:
+    """Whether there is an instruction, given the `columns` of an info."""
+    return described.get("task") == TEXT.describe()

@@ -16,15 +16,21 @@ def is_text(array: Array) -> bool:
     )
 
 
+def distinct_strings(array: Array) -> tuple[list[str], list[int]]:
+    """The strings in the order of their first use, and each element's number among them."""
+    distinct: dict[str, int] = {}
+    numbers = [distinct.setdefault(string, len(distinct)) for string in array.ravel().tolist()]
+    return list(distinct), numbers
+
+
 def numbered(arrays: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Any]]:
     """The arrays with numbers in place of text, and what a frame's `meta` needs to undo that."""
     arrays, texts = dict(arrays), {}
     for name, array in arrays.items():
         if is_text(array):
-            numbers: dict[str, int] = {}
-            flat = [numbers.setdefault(value, len(numbers)) for value in array.ravel().tolist()]
-            arrays[name] = np.array(flat, TEXT.dtype).reshape(array.shape)
-            texts[name] = [string.encode(errors="replace").decode() for string in numbers]  # no surrogates
+            strings, numbers = distinct_strings(array)
+            arrays[name] = np.array(numbers, TEXT.dtype).reshape(array.shape)
+            texts[name] = [string.encode(errors="replace").decode() for string in strings]  # no surrogates
     return arrays, {"texts": texts} if texts else {}
 
 

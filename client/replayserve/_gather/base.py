@@ -8,6 +8,8 @@ import numpy as np
 
 from ..frame import Array
 
+ALIGNMENT = 64  # of each array within a block, in bytes
+
 
 class DeviceFull(MemoryError):
     """A GPU has no room for more rows. Those that it holds are unharmed."""

@@ -4,10 +4,8 @@ import numpy as np
 
 from .._arrays.blocks import take_block
 from ..frame import Array, Entry, Frame
-from .base import Backend, Gather
+from .base import ALIGNMENT, Backend, Gather
 from .plans import Plan
-
-_ALIGNMENT = 64
 
 
 class GroupedPlan:
@@ -26,11 +24,11 @@ class GroupedPlan:
         alike: dict[object, list[str]] = {}
         for name, (_, each) in plan.gathers.items():
             key = each.column, each.dtype, id(each.scaling), each.interleave, len(each.rows)
-            is_aligned = plan.nbytes_of(name) // groups % _ALIGNMENT == 0
+            is_aligned = plan.nbytes_of(name) // groups % ALIGNMENT == 0
             alike.setdefault(key if is_aligned else name, []).append(name)
         offsets = {}
         for name in (*(name for names in alike.values() for name in names), *plan.values):
-            offsets[name] = self.nbytes + -self.nbytes % _ALIGNMENT
+            offsets[name] = self.nbytes + -self.nbytes % ALIGNMENT
             self.nbytes = offsets[name] + plan.nbytes_of(name) // groups
         self._gathers = [
             _joined([plan.gathers[name][1] for name in names], offsets[names[0]], groups)

@@ -9,11 +9,9 @@ import numpy as np
 
 from .._arrays.blocks import take_block
 from ..frame import Array
-from .base import Backend, Gather
+from .base import ALIGNMENT, Backend, Gather
 
 Shape = tuple[int, ...]
-
-_ALIGNMENT = 64
 
 
 @dataclass(slots=True)
@@ -50,7 +48,7 @@ class Plan:
             if gather.column in columns:
                 offsets[name], nbytes = (
                     nbytes,
-                    nbytes + self.nbytes_of(name) + -self.nbytes_of(name) % _ALIGNMENT,
+                    nbytes + self.nbytes_of(name) + -self.nbytes_of(name) % ALIGNMENT,
                 )
             else:
                 plan.gathers[name] = shape, gather

@@ -13,14 +13,13 @@ import torch
 
 from .._arrays.columns import Column
 from ..frame import Array
-from .base import DeviceFull, Gather
+from .base import ALIGNMENT, DeviceFull, Gather
 from .plans import Plan
 
 # Rows are moved as the widest integers that divide them.
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}
 # Room to spare when a column has to move, so that appends cost what they add.
 _GROWTH = 1.25
-_ALIGNMENT = 64
 _UPLOAD_BYTES = 16 << 20  # rows go to the device in pieces, since each piece is copied on the host first
 
 
@@ -118,7 +117,7 @@ class TorchBackend:
         """Upload the distinct rows and scalings, and the `values`, each flat and keyed by its `id`."""
         needed = [part for gather in gathers for part in (gather.rows, gather.scaling) if part is not None]
         parts = {id(part): part for part in (*needed, *values)}
-        starts = [0, *accumulate(part.nbytes + -part.nbytes % _ALIGNMENT for part in parts.values())]
+        starts = [0, *accumulate(part.nbytes + -part.nbytes % ALIGNMENT for part in parts.values())]
         # torch reuses pinned memory only once its copy has run, so this need not wait for that.
         staged = torch.empty(starts[-1], dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
         for part, start in zip(parts.values(), starts, strict=False):

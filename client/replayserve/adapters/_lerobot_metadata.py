@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.columns import channels_last, parse_columns
+from .._arrays.columns import channels_last, has_task, parse_columns
 from .._arrays.lerobot import NUMBERING, Feature, features_of, picture_stats
 from .._arrays.nesting import first_leaf
 from ..dataset import Dataset
@@ -141,7 +141,7 @@ class LeRobotDatasetMetadata:
 
     @cached_property
     def _task_numbers(self) -> dict[str, int]:
-        if self._dataset.info.columns.get("task", {}).get("dtype") != "str":
+        if not has_task(self._dataset.info.columns):
             return {}
         if "task_index" not in self.served:
             tasks = dict.fromkeys(self._dataset.read_steps(["task"])[1]["task"].tolist())

@@ -9,6 +9,7 @@ import torch
 from torch.utils import data
 from typing_extensions import Unpack
 
+from .._arrays.columns import has_task
 from .._arrays.lerobot import Feature
 from .._arrays.nesting import flatten
 from .._iterators.iterator import BatchIterator
@@ -87,7 +88,7 @@ class LeRobotDataset(data.Dataset[Batch]):
             for key, deltas in (self.delta_timestamps or {}).items()
         }
         self._features = self.meta.served
-        self._has_task = dataset.info.columns.get("task", {}).get("dtype") == "str"
+        self._has_task = has_task(dataset.info.columns)
         self._numbered = {key: field for key, field in _NUMBERED_BY.items() if key not in self._features}
         # Keys that share a field, as the parts of an action do, each take a stretch of its time axis.
         offsets: dict[str, list[int]] = {}

@@ -17,7 +17,7 @@ from ...model import Array, Column
 from .images import MAX_PIXELS
 from .rows import BYTES_COLUMN, Rows
 
-_JPEG_START, _PNG_START = b"\xff\xd8\xff", b"\x89PNG"
+JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 _FORMATS = ("JPEG", "PNG", "TIFF")  # LeRobot keeps depth as TIFF
 
 
@@ -45,7 +45,7 @@ def encoded_images(
 
     def as_row(stored: Any) -> bytes:
         file = bytes(stored)
-        for start, header in ((_JPEG_START, jpeg), (_PNG_START, png)):
+        for start, header in ((JPEG_START, jpeg), (PNG_START, png)):
             if file.startswith(start):
                 return header + file.rstrip(b"\0")  # neither kind of file ends with a zero
         if not file:

@@ -7,7 +7,15 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ...model import Column, Warnings, is_observation
-from ...schema import REWARD_PARTS, action_parts, column_flaw, is_main, stored_shape, text_name
+from ...schema import (
+    REWARD_PARTS,
+    action_parts,
+    column_flaw,
+    is_main,
+    stored_shape,
+    summed_rewards,
+    text_name,
+)
 from .._containers.images import resized
 from .._containers.names import listed
 from .._containers.rows import Rows, side_by_side
@@ -87,7 +95,7 @@ def _sum_rewards(columns: dict[str, Rows], steps: int, warnings: Warnings) -> No
     elif (parts := columns["rewards"]).column.width > 1 and REWARD_PARTS not in columns:
         total = Column(np.result_type(parts.dtype, _FLOAT32), ())
         columns[REWARD_PARTS] = parts
-        columns["rewards"] = parts.map(lambda block: block.reshape(len(block), -1).sum(1, np.float64), total)
+        columns["rewards"] = parts.map(summed_rewards, total)
         message = f"Each step has several rewards. `{REWARD_PARTS}` has them, and `rewards` their sum."
         _warn_once(warnings, "rewards_summed", message)
 

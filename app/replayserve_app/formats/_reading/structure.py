@@ -65,6 +65,9 @@ class Alignment:
 
 
 SAME_ROW = Alignment("each reward is on the row of its action")
+ONE_MORE_OBSERVATION = Alignment(
+    "each reward is on the row of its action; one more observation than steps", final_row=True
+)
 LATE_REWARD = Alignment(
     "rewards are one row late; an episode's last row is its final observation",
     final_row=True,
@@ -74,6 +77,7 @@ LATE_REWARD = Alignment(
 
 FILE_ROWS = "rows of the file, from 0"
 EPISODE_ROWS = "rows of all the episodes laid end to end, from 0"
+OBSERVATION_ROWS = "observations of all the episodes laid end to end, from 0"
 
 
 def chosen_alignment(options: BaseOptions, usual: Alignment = SAME_ROW) -> Alignment:

@@ -4,7 +4,7 @@ import numpy as np
 
 from replayserve._arrays.lerobot import Feature, picture_stats, quantiles, spaced
 
-from ...model import Array, StoredEpisodes, rows_per_piece
+from ...model import Array, StoredEpisodes, locate_steps, rows_per_piece
 from ...moments import summarise
 from ...stopping import check_wanted
 
@@ -51,8 +51,5 @@ class Statistics:
     def _read(self, numbers: Array) -> Array:
         """The rows of these steps, which are numbered through all episodes."""
         check_wanted()
-        episodes = self._stops.searchsorted(numbers, side="right")
-        rows = self._source.read(
-            self._feature.name, episodes, numbers - self._stops[episodes] + self._lengths[episodes]
-        )
+        rows = self._source.read(self._feature.name, *locate_steps(self._lengths, self._stops, numbers))
         return self._feature.rows_of(rows, 1).reshape(-1, *self._feature.shape)

@@ -14,7 +14,7 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ...model import Array, Column
-from .._containers.encoded import encoded_images
+from .._containers.encoded import JPEG_START, encoded_images
 from .._containers.images import decode, frame_by_frame
 from .._containers.input import Input
 from .._containers.names import branch, by_group, is_under, natural_order, without
@@ -22,16 +22,13 @@ from .._containers.rows import Rows, end_to_end
 from .._containers.texts import as_text, flaw_of_text, holds_text
 from .._reading.base_options import BaseOptions
 from .._reading.checks import common_length, load_flags, require
-from .._reading.structure import Alignment, FileStructure, Format, Run
+from .._reading.structure import OBSERVATION_ROWS, ONE_MORE_OBSERVATION, FileStructure, Format, Run
 from .spaces import Spaces
 
-_ALIGNMENT = Alignment("each reward is on the row of its action; one more observation than steps", True)
-_ROW_NUMBERING = "observations of all the episodes laid end to end, from 0"
 _IMPLIED = {"stored_reward_timing": "action"}
 _MAIN_FILE, _METADATA = "main_data.hdf5", "metadata.json"
 _STEP_KEYS = ("actions", "rewards", "terminations", "truncations")
 _EPISODE = re.compile(r"episode_[0-9]+")
-_JPEG_START = b"\xff\xd8\xff"
 
 
 def _data_folder(folder: Path) -> Path | None:
@@ -80,8 +77,8 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     runs = [_run(episodes[name], name, spaces) for name in sorted(episodes, key=natural_order)]
     return FileStructure(
         runs,
-        _ALIGNMENT,
-        row_numbering=_ROW_NUMBERING,
+        ONE_MORE_OBSERVATION,
+        row_numbering=OBSERVATION_ROWS,
         discrete_action=True if spaces.action_size else None,
         action_size=spaces.action_size,
         tuples=spaces.tuples,
@@ -134,7 +131,7 @@ def _decoded(rows: Rows, shape: tuple[int, ...] | None, what: str) -> Rows:
     if not may_be_files or not rows.length or (not rows.dtype.hasobject and rows.column.shape == shape):
         return rows
     first = rows.open()(0, 1)[0]
-    if not isinstance(first, bytes | np.ndarray) or not bytes(first).startswith(_JPEG_START):
+    if not isinstance(first, bytes | np.ndarray) or not bytes(first).startswith(JPEG_START):
         return rows
     column = Column(np.dtype(np.uint8), shape or decode(bytes(first), f"a frame in {what}").shape)
 
