@@ -119,10 +119,17 @@ def test_hdf5_may_not_reach_other_files(tmp_path, route):
 
 def test_object_arrays_are_never_unpickled(tmp_path):
     np.save(tmp_path / "table.npy", np.array([[{}]]))
-    np.savez(tmp_path / "arrays.npz", **file_f(infos=np.array([{}] * 8)))
-    assert "pickle" in refusal(tmp_path / "table.npy") and "'infos.npy' as a pickle" in refusal(
-        tmp_path / "arrays.npz"
-    )
+    assert "pickle" in refusal(tmp_path / "table.npy")
+    for needed in ("observations", "actions", "rewards", "terminals", "next_observations"):
+        np.savez(tmp_path / "arrays.npz", **file_f(**{needed: np.array([{}] * 8)}))
+        assert f"'{needed}' as a pickle" in refusal(tmp_path / "arrays.npz")
+
+
+def test_a_pickle_that_nothing_needs_is_skipped_unread(tmp_path):
+    np.savez(tmp_path / "arrays.npz", **file_f(infos=np.array([{}] * 8), metadata={"seed": 1}, note={}))
+    source = load(tmp_path / "arrays.npz")
+    assert source.each("length") == [3, 3, 2] and source.warnings["columns_skipped"]["count"] == 3
+    assert "'infos' is a pickle" in source.warnings["columns_skipped"]["message"]
 
 
 @pytest.mark.parametrize("name", ["../escaped", "a/../../escaped", "..\\escaped", "C:\\escaped", "/escaped"])

@@ -59,13 +59,15 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     optional = ["rewards"] if branch(arrays, "actions") else ["actions", "rewards"]
     require(arrays, *optional * (options.format is None), "terminals", nested="observations")
     others = without(arrays, *_RESERVED)
+    stored = branch(arrays, "metadata", "metadata")
     extras = {name: rows for name, rows in others.items() if rows.shape}
+    # As extras, pickles are skipped with a warning.
+    extras |= {name: rows for name, rows in (others | stored).items() if rows.is_pickle}
     structure = flat.flat_structure(arrays, extras, options)
     if "costs" in arrays:
         common_length(present(arrays, "actions", "costs"))
-    scalars = {name: rows for name, rows in others.items() if not rows.shape}
-    stored = branch(arrays, "metadata", "metadata")
-    metadata = {name.removeprefix("metadata/"): rows for name, rows in stored.items()}
+    scalars = {name: rows for name, rows in others.items() if name not in extras}
+    metadata = {name.removeprefix("metadata/"): rows for name, rows in stored.items() if name not in extras}
     structure.attributes = attributes | nested(scalars) | nested(metadata)
     return structure
 

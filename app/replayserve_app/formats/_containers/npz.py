@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from replayserve.errors import BadFile
 
 from ...model import Array
-from .rows import Read, Rows
+from .rows import Read, Rows, pickle_refusal
 
 BLOCK_BYTES = 1 << 20
 _MAX_DEFLATE_RATIO = 1032
@@ -73,13 +73,16 @@ def gzipped_npy(path: Path) -> Rows:
     return Rows.sequential((length, *shape[1:]), dtype, blocks)
 
 
-def _header(handle: IO[bytes], what: str, size: int) -> tuple[tuple[int, ...], Any, np.dtype[Any]]:
+def _header(
+    handle: IO[bytes], what: str, size: int, *, may_be_pickle: bool = False
+) -> tuple[tuple[int, ...], Any, np.dtype[Any]]:
     """Read the shape, memory order and dtype, and leave `handle` at the start of the data."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(handle) == (1, 0) else npy.read_array_header_2_0
     shape, fortran_order, dtype = read_header(handle)
-    if dtype.hasobject:
-        raise BadFile(f"holds {what} as a pickle, which is never loaded; save it as a numeric array")
-    if min(shape, default=0) < 0 or size - handle.tell() < prod(shape) * dtype.itemsize:
+    if dtype.hasobject and not may_be_pickle:
+        raise pickle_refusal(what)
+    needed = 0 if dtype.hasobject else prod(shape) * dtype.itemsize
+    if min(shape, default=0) < 0 or size - handle.tell() < needed:
         raise BadFile(f"is cut off: {what} is shorter than its shape {list(shape)}")
     return shape, "F" if fortran_order else "C", dtype
 
@@ -92,8 +95,10 @@ def _mapped(handle: IO[bytes], shape: tuple[int, ...], order: Any, dtype: np.dty
 
 def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None) -> Rows:
     with archive.open(member) as handle:
-        shape, order, dtype = _header(handle, repr(member.filename), member.file_size)
+        shape, order, dtype = _header(handle, repr(member.filename), member.file_size, may_be_pickle=True)
         offset = handle.tell()
+    if dtype.hasobject:
+        return Rows.pickled(member.filename.removesuffix(".npy"), shape)
     row_bytes = prod(shape[1:]) * dtype.itemsize
 
     # Readers reopen the archive, so that the thousands of files in a folder are not all open at once.

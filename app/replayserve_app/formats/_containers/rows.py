@@ -17,12 +17,18 @@ Blocks = Callable[[int], Iterator[Array]]
 
 # Rows with this dtype are object arrays of `str`. Only the metadata tells it from any other object dtype.
 TEXT_DTYPE = np.dtype(object, metadata={"text": True})
+# Rows with this dtype are a pickle. Their shape is known, but reading them is refused.
+PICKLE_DTYPE = np.dtype(object, metadata={"pickle": True})
 BYTES_COLUMN = Column(np.dtype(object), ())
 
 
 def as_strings(values: Iterable[str]) -> Array:
     """An object array of `str`, without the lone surrogates that JSON allows and UTF-8 does not."""
     return np.fromiter((str(value).encode(errors="replace").decode() for value in values), object)
+
+
+def pickle_refusal(what: str) -> BadFile:
+    return BadFile(f"holds {what} as a pickle, which is never loaded; save it as a numeric array")
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,13 @@ class Rows:
         return cls.repeated("" if column.is_text else np.zeros(column.shape, column.dtype), length)
 
     @classmethod
+    def pickled(cls, name: str, shape: tuple[int, ...]) -> "Rows":
+        def refuse() -> Read:
+            raise pickle_refusal(repr(name))
+
+        return cls(shape, PICKLE_DTYPE, refuse)
+
+    @classmethod
     def sequential(cls, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Blocks) -> "Rows":
         """Rows of compressed data, which is cheap to read only in order and in its own block size."""
         return cls(shape, dtype, lambda: _Cursor(np.empty((0, *shape[1:]), dtype), blocks))
@@ -73,6 +86,10 @@ class Rows:
     @property
     def is_text(self) -> bool:
         return "text" in (self.dtype.metadata or ())
+
+    @property
+    def is_pickle(self) -> bool:
+        return "pickle" in (self.dtype.metadata or ())
 
     @property
     def is_numeric(self) -> bool:

@@ -8,7 +8,7 @@ from replayserve.errors import BadFile
 
 from ...model import Array, Warnings
 from .._containers.names import is_under, listed
-from .._containers.rows import Rows
+from .._containers.rows import Rows, pickle_refusal
 
 
 def require(arrays: Mapping[str, Rows], *names: str, nested: str = "", where: str = "") -> None:
@@ -20,12 +20,19 @@ def require(arrays: Mapping[str, Rows], *names: str, nested: str = "", where: st
         raise BadFile(f"{where + ' ' if where else ''}is missing {listed(missing)}; it has {found}")
 
 
+def refuse_pickle(name: str, rows: Rows) -> None:
+    """Refuse an array that is needed, if it is a pickle. One that is not needed is skipped unread."""
+    if rows.is_pickle:
+        raise pickle_refusal(repr(name))
+
+
 def common_length(arrays: Mapping[str, Rows], where: str = "") -> int:
     """The number of rows that all of `arrays` have. They are refused if they differ."""
     place = f" in {where}" if where else ""
     first = next(iter(arrays))
     for name, rows in arrays.items():
         if not rows.shape:
+            refuse_pickle(name, rows)
             raise BadFile(f"has a single value for {name!r}{place}, where a row per step is needed")
         if rows.length != arrays[first].length:
             raise BadFile(
@@ -37,6 +44,7 @@ def common_length(arrays: Mapping[str, Rows], where: str = "") -> int:
 
 def one_per_row(name: str, rows: Rows) -> Rows:
     """`rows` with shape (N,). They are refused unless each row is a single number."""
+    refuse_pickle(name, rows)
     if not rows.is_numeric or not rows.shape or rows.column.width != 1:
         raise BadFile(f"needs one number per row in {name!r}, but that is {rows.dtype}{list(rows.shape)}")
     return rows.reshaped(()) if rows.column.shape else rows
@@ -69,6 +77,8 @@ def check_successors(observations: Mapping[str, Rows], successors: Mapping[str, 
         raise BadFile(f"has {called!r} with other members than the observations: {listed(odd)}")
     for name, rows in successors.items():
         expected = observations[name]
+        if rows.is_pickle != expected.is_pickle:
+            raise pickle_refusal(repr(called if rows.is_pickle else name))
         if rows.shape != expected.shape or rows.is_numeric != expected.is_numeric:
             raise BadFile(
                 f"has {called!r} of {rows.dtype}{list(rows.shape)}, unequal to {name!r}, "

@@ -21,10 +21,11 @@ from .._containers.names import listed
 from .._containers.rows import Rows, side_by_side
 from .._containers.texts import as_text, flaw_of_text, holds_text
 from .base_options import BaseOptions
-from .checks import one_per_row, skip_column
+from .checks import one_per_row, refuse_pickle, skip_column
 from .structure import Run
 
 _FLOAT32 = np.dtype("<f4")
+_IS_PICKLE = "is a pickle, which is never loaded"
 
 
 def canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
@@ -32,6 +33,8 @@ def canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
     columns, successors = {}, dict(run.successors)
     for name, rows in run.columns.items():
         is_member = name.startswith("observations/")
+        if not is_member:
+            refuse_pickle(name, rows)
         flaw = (
             _flaw(name, rows, run.length)
             if is_member
@@ -63,6 +66,8 @@ def canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
 
 
 def _flaw(name: str, rows: Rows, steps: int) -> str | None:
+    if rows.is_pickle:
+        return _IS_PICKLE
     if holds_text(rows):
         return flaw_of_text(name, rows, steps)
     return column_flaw(name, rows.dtype, rows.shape, steps)
