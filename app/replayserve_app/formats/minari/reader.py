@@ -42,7 +42,28 @@ def _data_folder(folder: Path) -> Path | None:
 def _recognises(file: Input) -> bool:
     if file.container == "folder":
         return _data_folder(file.path) is not None
-    return any(_EPISODE.fullmatch(name.partition("/")[0]) for name in file.arrays if "/" in name)
+    # People's own logs have groups `episode_<n>` too. Minari's are told by their layout, or, so that a
+    # damaged file is refused as Minari's, by its metadata.
+    return any(
+        _has_layout(arrays) or (bool(branch(arrays, "observations")) and _has_metadata(file, name))
+        for name, arrays in by_group(file.arrays).items()
+        if _EPISODE.fullmatch(name)
+    )
+
+
+def _has_layout(arrays: dict[str, Rows]) -> bool:
+    """Whether an episode has Minari's keys, and one more observation than steps."""
+    if not (branch(arrays, "actions") and {"terminations", "truncations"} <= arrays.keys()):
+        return False
+    lengths = {rows.length for rows in branch(arrays, "observations").values()}
+    return arrays["terminations"].length + 1 in lengths
+
+
+def _has_metadata(file: Input, episode: str) -> bool:
+    on_root, on_episode = set(file.hdf5.attrs), set(file.hdf5[episode].attrs)
+    if "minari_version" in on_root or {"dataset_id", "total_episodes"} <= on_root:
+        return True
+    return {"id", "total_steps"} <= on_episode or bool(_companions(file))
 
 
 def _companions(file: Input) -> list[Path]:
