@@ -100,6 +100,14 @@ def test_tianshou_pickles_are_skipped_or_refused(tianshou, tmp_path):
     with pytest.raises(BadFile, match="'obs' as a pickle"):
         load(with_one_step(obs=object()))
 
+    nested = {"obs": np.float32([1]), "agent_id": "a"}
+    source = load(with_one_step(obs=nested, obs_next=nested | {"obs": np.float32([2])}))
+    assert source.values("observations/obs", final=True) == [[1, 2]]
+    assert "'obs/agent_id' is a pickle" in source.warnings["columns_skipped"]["message"]
+    for changes in ({"obs": {"agent_id": "a"}}, {"obs": nested, "obs_next": nested | {"agent_id": 1}}):
+        with pytest.raises(BadFile, match="'obs/agent_id' as a pickle"):
+            load(with_one_step(**changes))
+
 
 def cut_into_batches(path):
     """As pyarrow cuts a far longer episode."""
@@ -145,6 +153,26 @@ def test_minari_tables_drop_their_padding_and_regain_their_shapes(write_minari, 
     assert third["terminated"] and third["truncated"] and source.values("actions") == [[3, 4]] * 11
     assert source.values("infos/ok", final=True)[0] == [0, 0, 1]
     assert (source.header.action_size, source.header.tuples) == (9, ["observations"])
+
+
+def test_minari_infos_keep_shapes_that_are_noted_as_bytes(write_minari, spaces):
+    """As releases 0.5.0 and 0.5.1 note them. In ASCII, 44 is a comma and 51 is the digit 3."""
+    shapes = {"a": (3,), "b": (2, 3), "c": (44,), "d": (51,), "e": (1,), "f": ()}
+    episode = {"observations": np.arange(2), "actions": np.array([0]), "rewards": [1.0]}
+    episode |= {"terminations": [True], "truncations": [False]}
+    episode["infos"] = {key: np.ones((2, *shape)) for key, shape in shapes.items()}
+    space = spaces.Discrete(2)
+    folder = write_minari([episode], observation_space=space, action_space=space, data_format="arrow")
+    table = pa.ipc.open_file((path := folder / "data/0/part-0.arrow").read_bytes()).read_all()
+    infos = table["infos"].chunk(0)
+    fields = [field.with_metadata({"shape": bytes(shapes[field.name])}) for field in infos.type]
+    table = table.drop(["infos"]).append_column(
+        "infos", pa.StructArray.from_arrays(infos.flatten(), fields=fields)
+    )
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+    columns = load(folder).header.columns
+    assert {key: columns[f"infos/{key}"].shape for key in shapes} == shapes
 
 
 @pytest.mark.parametrize("part", ["", "data/main_data.hdf5"], ids=["folder", "file alone"])

@@ -7,7 +7,7 @@ from replayserve.errors import BadFile
 from ..model import Array, Warnings
 from ._containers.input import Input
 from ._containers.names import branch, by_group, is_under, present, without
-from ._containers.rows import Rows, end_to_end
+from ._containers.rows import Rows, end_to_end, pickle_refusal
 from ._reading.base_options import BaseOptions
 from ._reading.checks import check_successors, common_length, load_flags, one_per_row, require, skip_column
 from ._reading.structure import FileStructure, Format, Run, chosen_alignment
@@ -49,15 +49,24 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
 
 def _unpickled_only(file: Input, warnings: Warnings) -> dict[str, Rows]:
     """The arrays in `_meta`, except for those that hold the bytes of a pickle."""
-    arrays = {}
-    for name, rows in by_group(file.arrays).get("_meta", {}).items():
-        if file.hdf5[f"_meta/{name}"].attrs.get("__data_type__", "ndarray") in ("ndarray", "Tensor"):
-            arrays[name] = rows
-        elif is_under(name, *_MAIN):
-            raise BadFile(f"holds {name!r} as a pickle, which is never loaded; store it as numeric arrays")
-        else:
-            skip_column(warnings, name, "is a pickle")
+    stored = by_group(file.arrays).get("_meta", {})
+    kinds = {name: file.hdf5[f"_meta/{name}"].attrs.get("__data_type__", "ndarray") for name in stored}
+    arrays = {name: rows for name, rows in stored.items() if kinds[name] in ("ndarray", "Tensor")}
+    for name in without(stored, *arrays):
+        if _is_needed(name, arrays):
+            raise pickle_refusal(repr(name))
+        skip_column(warnings, name, "is a pickle")
     return arrays
+
+
+def _is_needed(pickled: str, arrays: dict[str, Rows]) -> bool:
+    """A member of the observations can go if others remain, and if neither `obs` nor `obs_next` has it."""
+    root, _, member = pickled.partition("/")
+    if root not in ("obs", "obs_next") or not member:
+        return root in _MAIN
+    return not branch(arrays, root) or any(
+        is_under(name, f"obs/{member}", f"obs_next/{member}") for name in arrays
+    )
 
 
 def _flags(arrays: dict[str, Rows]) -> tuple[Array, Array, Array]:

@@ -68,7 +68,7 @@ class _EpisodeFiles:
         else:
             dtype = pa.array([], values).to_numpy(zero_copy_only=False).dtype
             if b"shape" in (field.metadata or {}):  # Infos have no Gymnasium space to give their shape.
-                shape = tuple(int(size) for size in field.metadata[b"shape"].split(b",") if size)
+                shape = _info_shape(field.metadata[b"shape"], prod(stored))
             if shape is None or prod(shape) != prod(stored):
                 shape = tuple(stored)
         row_shape = shape
@@ -82,6 +82,16 @@ class _EpisodeFiles:
                     start = max(0, start - len(column))
 
         return Rows.sequential((length, *shape), dtype, blocks)
+
+
+def _info_shape(noted: bytes, size: int) -> tuple[int, ...]:
+    """Releases 0.5.0 and 0.5.1 note a byte for each axis, and later ones text such as "2,3".
+
+    A byte can be a digit or a comma too, so the number of values in a row decides.
+    """
+    if prod(noted) == size:
+        return tuple(noted)
+    return tuple(int(length) for length in noted.split(b",") if length)
 
 
 def _leaves(path: tuple[str, ...], field: pa.Field) -> Iterator[tuple[tuple[str, ...], pa.Field]]:
