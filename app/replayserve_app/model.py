@@ -64,6 +64,9 @@ class Header:
     splits: dict[str, list[int]] = field(default_factory=dict)
     # If dict or tuple actions were joined, this has each member's start and stop within `actions`.
     action_parts: dict[str, list[int]] = field(default_factory=dict)
+    # By episode number, the timestep of the first step, for the episodes that lost their start in a replay
+    # buffer. Appends add to these, so the store keeps them in its commits and not in its header.
+    first_timesteps: dict[int, int] = field(default_factory=dict)
 
     @property
     def format_version(self) -> int:
@@ -75,6 +78,7 @@ class Header:
 
     def to_json(self) -> dict[str, Any]:
         content = vars(self) | {"columns": self.describe_columns()}
+        del content["first_timesteps"]
         if not self.action_parts:  # format 1 has no such key
             del content["action_parts"]
         return content

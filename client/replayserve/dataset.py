@@ -240,9 +240,9 @@ class Dataset(Sampler):
         """Columns in their stored dtypes, fetched in as many requests as the server's limits need.
 
         Args:
-            fields: Columns or branches of columns; by default all. An episode also has `final_observation`
-                and
-                `last_action`, which are single rows, and are left out if the data does not have them.
+            fields: Columns or branches of columns; by default all. An episode also has `final_observation`,
+                `last_action` and `final_extras`, which are single rows. The first two are left out if the
+                data does not have them, and the last two unless they are named.
             episode: The episode to read. By default, all episodes are read one after another.
             limit: Read only the first so many steps.
 
@@ -276,7 +276,7 @@ class Dataset(Sampler):
                 continue
             total = min(page.meta[key], last)
             for name, rows in (page.arrays | texts_of(page.meta, page.arrays)).items():
-                if name.partition("/")[0] in ("final_observation", "last_action"):
+                if name.partition("/")[0] in ("final_observation", "last_action", "final_extras"):
                     arrays[name] = rows.copy()
                     continue
                 if name not in arrays:
@@ -313,7 +313,7 @@ class Dataset(Sampler):
         if _recipes.without_subsample(self.recipe) != self.recipe:
             place = self.take([index], fields=["episode_ids", "timesteps"])
             facts, _ = self.read_steps(["rewards"], episode=int(place.episode_ids[0]), limit=0)
-            index = facts["first_transition"] + int(place.timesteps[0])
+            index = facts["first_transition"] + int(place.timesteps[0]) - facts.get("first_timestep", 0)
             return self.without_subsample().neighbour(index, direction)
         if not 0 <= index + direction < self.info["total_transitions"]:
             return None

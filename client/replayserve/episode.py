@@ -88,6 +88,16 @@ class Episode:
         self._fetched = {**self._fetched, **self._read(["final_observation"], limit=0)}
         return self._fetched.get("final_observation")
 
+    @cached_property
+    def final_extras(self) -> dict[str, Any]:
+        """The row after the last step of each further column, nested by name, such as Minari's last `infos`.
+
+        A column whose source has no such row gives zeros, or empty text.
+        """
+        names = {name.partition("/")[0] for name in self._dataset.info["columns"]}
+        has_extras = names - {"observations", *_SMALL_COLUMNS}
+        return self._read(["final_extras"], limit=0)["final_extras"] if has_extras else {}
+
     @property
     def length(self) -> int:
         """The number of steps, `T`. `len()` counts transitions, which may be one fewer."""

@@ -74,6 +74,7 @@ class DatasetInfo(BaseModel):
     total_episodes: int
     total_steps: int
     total_transitions: int
+    has_first_timesteps: bool = Field(description="Whether a stored episode lost its start in a buffer.")
     discrete_action: bool
     action_size: int
     action_parts: dict[str, list[int]] = Field(description="The start and stop of each joined action.")

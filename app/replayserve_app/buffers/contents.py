@@ -163,7 +163,7 @@ class Contents:
             spans=spans,
             first_rewards=np.zeros(len(spans)),
             longest=int(spans[:, LENGTH].max()),
-        )
+        ).with_first_timesteps()
 
     def _episodes_with(self, new: int) -> int:
         """Count the episodes after `new` more. Waiting ones count too, so ending one needs no more room."""

@@ -11,13 +11,16 @@ from replayserve.errors import InvalidRequest, NotFound
 from replayserve.frame import Layout
 
 from ..model import Array, is_observation, locate_steps
+from ..schema import MAIN_NAMES
 from .plans import check_text_size
-from .spans import FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
+from .spans import FIRST_TIMESTEP, FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
 from .specs import choose, whole_tuples
 from .table import EpisodeTable
 from .views import View
 
 EpisodeSort = Literal["return", "-return", "length", "-length"]
+
+_ONLY_IF_NAMED = ("last_action", "final_extras")
 
 
 def sorted_episodes(table: EpisodeTable, sort: EpisodeSort) -> Array:
@@ -63,12 +66,15 @@ class Excerpt:
         if episode is not None:
             finals = {_final_name(name): name for name in columns if is_observation(name)}
             offered |= finals | {"last_action": "actions"}
+            extras = (name for name in columns if not is_observation(name) and name not in MAIN_NAMES)
+            offered |= {_final_name(name): name for name in extras}
             flags = table.spans[episode, FLAGS]
             if not flags & HAS_FINAL:
                 absent += finals
             if not flags & HAS_LAST_ACTION:
                 absent.append("last_action")
-        asked = [name.strip() for name in fields.split(",")] if fields else offered.keys() - {"last_action"}
+        usual = [name for name in offered if name.partition("/")[0] not in _ONLY_IF_NAMED]
+        asked = [name.strip() for name in fields.split(",")] if fields else usual
         chosen = set(choose(asked, offered)).difference(absent)
         self._sent = {name: column for name, column in offered.items() if name in chosen}
         branches = [*table.header.tuples, *map(_final_name, table.header.tuples)]
@@ -92,13 +98,17 @@ class Excerpt:
             meta |= entries(table, np.array([episode]))[0]
             first, after = view.transitions.starts[episode : episode + 2].tolist()  # as if not subsampled
             meta |= {"first_transition": first, "transitions": after - first}
+            meta["first_timestep"] = int(table.spans[episode, FIRST_TIMESTEP])
         if self._tuples:
             meta["tuples"] = self._tuples
+
+        def where(name: str) -> tuple[Array, Array]:
+            return (np.array([episode]), np.array([self._length])) if _is_final(name) else (episodes, steps)
 
         numbers = {}
         for name, column in self._sent.items():
             if column in table.texts:
-                numbers[name], strings = table.text_at(column, table.rows_of(column, episodes, steps))
+                numbers[name], strings = table.text_at(column, table.rows_of(column, *where(name)))
                 meta.setdefault("texts", {})[name] = strings
                 check_text_size(meta["texts"])
 
@@ -106,18 +116,19 @@ class Excerpt:
         block = take_block(layout.nbytes)
         data = layout.start(block)
         for (name, dtype, shape), offset in zip(self._arrays, layout.offsets, strict=True):
-            where = (np.array([episode]), np.array([self._length])) if _is_final(name) else (episodes, steps)
             out = np.ndarray(shape, dtype, data, offset)
             if name in numbers:
-                out[...] = numbers[name]
-            elif len(where[1]):
-                table.read_into(self._sent[name], where[0], where[1], out)
+                out[...] = numbers[name].reshape(shape)
+            elif out.size:
+                table.read_into(self._sent[name], *where(name), out)
         return block
 
 
 def _is_final(name: str) -> bool:
-    return name.partition("/")[0] in ("final_observation", "last_action")
+    return name.partition("/")[0] in ("final_observation", *_ONLY_IF_NAMED)
 
 
 def _final_name(name: str) -> str:
-    return name.replace("observations", "final_observation", 1)
+    if is_observation(name):
+        return name.replace("observations", "final_observation", 1)
+    return f"final_extras/{name}"

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,15 @@ from replayserve._gather.encoded import EncodedRows
 from ..model import EPISODE, TEXT, Array, Header
 from ..refusals import Damaged
 from . import plan_kernels
-from .spans import FLAGS, LENGTH, PLAIN_REWARDS, RECORD_FLAGS, REWARD_MAP_FIELDS, final_flag_of
+from .spans import (
+    FIRST_TIMESTEP,
+    FLAGS,
+    LENGTH,
+    PLAIN_REWARDS,
+    RECORD_FLAGS,
+    REWARD_MAP_FIELDS,
+    final_flag_of,
+)
 
 
 class ReturnsToGo:
@@ -79,6 +87,12 @@ class EpisodeTable:
         for name, flag in RECORD_FLAGS.items():
             records[name] = spans[:, FLAGS] & flag
         return records
+
+    def with_first_timesteps(self) -> "EpisodeTable":
+        """Return this table with a header that states its spans' first timesteps, as a copy needs."""
+        late = np.flatnonzero(self.spans[:, FIRST_TIMESTEP])
+        firsts = dict(zip(late.tolist(), self.spans[late, FIRST_TIMESTEP].tolist(), strict=True))
+        return replace(self, header=replace(self.header, first_timesteps=firsts))
 
     def returns(self, which: slice = slice(None)) -> Array:
         spans = self.spans[which]

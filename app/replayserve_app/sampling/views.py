@@ -16,7 +16,18 @@ from .normalization import transformed, transforms_of
 from .numbering import Numbering, shuffled_prefix
 from .options import WindowContent
 from .recipe import Recipe, Split, Subsample
-from .spans import EPISODE_ID, FINAL_ROW, FIRST_ROW, FLAGS, HAS_ALL, LENGTH, TERMINATED, TRUNCATED, spans_of
+from .spans import (
+    EPISODE_ID,
+    FINAL_ROW,
+    FIRST_ROW,
+    FIRST_TIMESTEP,
+    FLAGS,
+    HAS_ALL,
+    LENGTH,
+    TERMINATED,
+    TRUNCATED,
+    spans_of,
+)
 from .table import EpisodeTable
 from .where import matching_episodes
 
@@ -58,11 +69,12 @@ class View:
     def source(self) -> EpisodeTable:
         """Return the episodes to export or copy.
 
-        Under `subsample`, each stretch of consecutive kept transitions becomes an episode.
+        Under `subsample`, each stretch of consecutive kept transitions becomes an episode. One that was cut
+        from the middle of an episode counts its timesteps from 0.
         """
         table = self.table
         if self.transitions.kept is None:
-            return table
+            return table.with_first_timesteps()
         picks = self.transitions.pick(np.arange(self.transitions.total))
         is_first = (np.diff(picks.episodes, prepend=-1) != 0) | (np.diff(picks.steps, prepend=0) != 1)
         episodes, starts = picks.episodes[is_first], picks.steps[is_first]
@@ -75,6 +87,7 @@ class View:
         terminated = table.read("terminals", episodes, stops - 1)
         spans[cut, FLAGS] = (HAS_ALL + TERMINATED * terminated + TRUNCATED * at_limit)[cut]
         spans[:, FIRST_ROW] += starts
+        spans[starts > 0, FIRST_TIMESTEP] = 0
         spans[:, LENGTH], spans[:, FINAL_ROW] = lengths, spans[:, FIRST_ROW] + lengths
         earlier = table.read("rewards", episodes, starts - 1)
         return replace(
@@ -82,14 +95,17 @@ class View:
             header=replace(table.header, splits={}),
             spans=spans,
             first_rewards=np.where(starts > 0, earlier, table.first_rewards[episodes]),
-        )
+        ).with_first_timesteps()
 
 
 def plain_view(generation: Generation, commit: Commit, backend: Backend) -> View:
     records = generation.records[: commit.episodes]
+    spans, firsts = spans_of(records), generation.first_timesteps
+    episodes, timesteps = firsts[firsts[:, 0] < commit.episodes].T
+    spans[episodes, FIRST_TIMESTEP] = timesteps
     table = EpisodeTable(
         header=generation.header,
-        spans=spans_of(records),
+        spans=spans,
         first_rewards=records["first_reward"].copy(),
         longest=int(records["length"].max()),
         backend=backend,

@@ -14,7 +14,8 @@ from ..schema import check_action_parts, check_fit, fitted
 def conform(recording: Recording, header: Header) -> Recording:
     """Cast a recording to the columns of a dataset with this `header`, or refuse it if it does not fit.
 
-    The recording keeps its own `action_size`, since the dataset's may have to grow to match it.
+    The recording keeps its own `action_size`, since the dataset's may have to grow to match it, and its
+    own `first_timesteps`.
     """
     if recording.header.discrete_action != header.discrete_action:
         kind = "discrete" if header.discrete_action else "continuous"
@@ -30,7 +31,9 @@ def conform(recording: Recording, header: Header) -> Recording:
         return {name: _stored_as(name, columns[name], given[name], header.columns[name]) for name in kept}
 
     pieces = (Piece(fit(piece.columns), piece.ends, fit(piece.finals)) for piece in recording.pieces)
-    return replace(recording, header=replace(header, action_size=recording.header.action_size), pieces=pieces)
+    own = recording.header
+    fitting = replace(header, action_size=own.action_size, first_timesteps=own.first_timesteps)
+    return replace(recording, header=fitting, pieces=pieces)
 
 
 def _action_order(given: Mapping[str, list[int]], kept: Mapping[str, list[int]]) -> list[int]:

@@ -13,7 +13,7 @@ from replayserve.errors import FingerprintMismatch
 
 from ..model import EPISODE, Array, Column, transition_counts
 from .hashes import checksum_of, digest, empty_commit, extend_fingerprint, store_checksum, stored_checksums
-from .manifest import EPISODES, LOG, Commit, Manifest, parse_log, reading
+from .manifest import EPISODES, LOG, Commit, Manifest, first_timesteps_of, parse_log, reading
 from .mapping import StoredColumns, map_columns, map_rows
 
 _keys = itertools.count()
@@ -37,6 +37,7 @@ class Generation:
         self.image_storage = manifest.image_storage
         self.columns = StoredColumns()
         self.by_key: dict[str, Commit] = {}
+        self.first_timesteps = np.zeros((0, 2), np.int64)  # those of all commits
         self.latest = empty_commit(self.header)
         self._commits: dict[str, Commit] = {}  # by fingerprint, oldest first
         self._log_bytes, self._log_hash = 0, 0
@@ -107,6 +108,7 @@ class Generation:
             "alignment": self.alignment,
             "total_episodes": commit.episodes,
             "total_steps": commit.steps,
+            "has_first_timesteps": bool((self.first_timesteps[:, 0] < commit.episodes).any()),
             "total_transitions": commit.transitions,
             "discrete_action": header.discrete_action,
             "action_size": commit.action_size,
@@ -135,6 +137,8 @@ class Generation:
             _check_rows(commits, records, columns)
         # Other threads read without a lock, so the rows and `latest` must be in place before a commit is.
         self.columns.update(columns)
+        if added := [pair for commit in commits[1:] for pair in commit.first_timesteps]:
+            self.first_timesteps = np.concatenate([self.first_timesteps, added])
         self.records, self.latest = records, latest
         self._commits.update({commit.fingerprint: commit for commit in commits[1:]})
         self.by_key.update({commit.key: commit for commit in commits[1:] if commit.key})
@@ -154,12 +158,15 @@ def _check_totals(commits: list[Commit], records: Array) -> None:
             or transition_counts(added).sum() != commit.transitions - before.transitions
         ):
             raise ValueError(f"{EPISODES} does not add up to the totals in {LOG}")
+        for episode, timestep in commit.first_timesteps:
+            if not (before.episodes <= episode < commit.episodes and 0 < timestep < 2**62):
+                raise ValueError(f"{LOG} has the first timestep {timestep} for episode {episode}")
 
 
 def _check_rows(commits: list[Commit], records: Array, columns: StoredColumns) -> None:
     for before, commit in itertools.pairwise(commits):
         added = records[before.episodes : commit.episodes]
-        if extend_fingerprint(before, added, columns) != commit.fingerprint:
+        if extend_fingerprint(before, added, columns, first_timesteps_of(commit)) != commit.fingerprint:
             raise ValueError(
                 f"episodes {before.episodes} to {commit.episodes - 1} do not match their fingerprint"
             )

@@ -2,7 +2,8 @@
 
 The *fingerprint* covers the steps. It chains one hash per episode, so it is the same however the episodes
 were divided among appends. It covers the strings of text and the bytes of encoded rows, and not where a heap
-has them. Users keep fingerprints in their checkpoints.
+has them. It covers an episode's first timestep only if that is not 0.
+Users keep fingerprints in their checkpoints.
 
 A *checksum* covers the manifest, the log and the episode records, which are quick enough to check at every
 opening. Each line of the checksums' file has the length of the log at one commit, and the checksum at that
@@ -13,7 +14,7 @@ may leave a torn line, or a line for a commit that was never completed.
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,13 @@ def empty_commit(header: Header) -> Commit:
     return Commit(digest([header.describe_columns(), sorted(header.tuples), header.discrete_action]))
 
 
-def extend_fingerprint(before: Commit, records: Array, columns: StoredColumns) -> str:
-    """The fingerprint after appending `records` to `before`. `columns` must hold the old and new rows."""
+def extend_fingerprint(
+    before: Commit, records: Array, columns: StoredColumns, first_timesteps: Mapping[int, int] | None = None
+) -> str:
+    """The fingerprint after appending `records` to `before`. `columns` must hold the old and new rows.
+
+    The keys of `first_timesteps` number the episodes of the whole dataset.
+    """
     stops = before.rows + np.cumsum(records["length"] + 1)
     contents = [_content(columns, name) for name in sorted([*columns.arrays, *columns.encoded])]
     described = records.tobytes()
@@ -49,6 +55,8 @@ def extend_fingerprint(before: Commit, records: Array, columns: StoredColumns) -
         chain = xxhash.xxh3_128(link + described[number * EPISODE.itemsize : (number + 1) * EPISODE.itemsize])
         for content in contents:
             chain.update(content(start, stop))
+        if first_timesteps and (timestep := first_timesteps.get(before.episodes + number)):
+            chain.update(timestep.to_bytes(8, "little"))
         link, start = chain.digest(), stop
     return link.hex()
 

@@ -10,7 +10,8 @@
         checksums.txt    checksums of all the above except the columns; see hashes.py
 
 Files in a generation only grow. Bytes beyond what the manifest commits to are an interrupted append.
-A dataset is written in format 1 unless it needs format 2.
+A dataset is written in the oldest format that can hold it. Format 3 begins with the first commit that has
+`first_timesteps`, so that earlier releases, which would count from 0, refuse the dataset.
 """
 
 import json
@@ -27,7 +28,7 @@ from ..model import Header
 from ..refusals import Damaged, raise_if_out_of_descriptors
 from ..schema import check_stored_header
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 EPISODES = "episodes.bin"
 LOG = "commits.jsonl"
@@ -62,6 +63,8 @@ class Commit:
     warnings: list[dict[str, Any]] = field(default_factory=list)
     key: str | None = None  # the client's name for this write, which makes a retry safe
     heap_bytes: dict[str, int] = field(default_factory=dict)  # by text or encoded column
+    # (episode, timestep) for those of the episodes that this write added whose first timestep is not 0
+    first_timesteps: list[list[int]] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -90,11 +93,12 @@ class Manifest:
     source: dict[str, Any] | None = None
     text: bytes = b""  # as it was read from the disk
     image_storage: str | None = None  # see `Recording`
+    has_first_timesteps: bool = False  # whether any commit has some
 
     def encode(self) -> bytes:
-        version = 2 if self.image_storage else self.header.format_version
+        version = 3 if self.has_first_timesteps else 2 if self.image_storage else self.header.format_version
         content = {"format_version": version, **vars(self), "header": self.header.to_json()}
-        del content["text"]
+        del content["text"], content["has_first_timesteps"]
         if version == 1:
             del content["image_storage"]
         return json.dumps(content).encode()
@@ -112,6 +116,7 @@ class Manifest:
                         "upgrade replayserve"
                     )
                 manifest = cls(header=Header.from_json(content.pop("header")), text=text, **content)
+                manifest.has_first_timesteps = version >= 3
             except (ValueError, KeyError, TypeError) as error:
                 raise ValueError(f"{MANIFEST} cannot be parsed ({error!r:.200})") from error
             if version < 1 or not GENERATION_NAME.fullmatch(manifest.generation) or manifest.log_bytes < 1:
@@ -135,6 +140,7 @@ def parse_log(lines: bytes) -> list[Commit]:
     for commit in commits:
         totals: tuple[int, ...] = commit.episodes, commit.steps, commit.transitions, commit.action_size
         totals += tuple(commit.heap_bytes.values())
+        totals += tuple(number for pair in commit.first_timesteps for number in pair)
         if any(type(total) is not int for total in totals) or any(
             warning.keys() != {"code", "count", "message", "rows"} for warning in commit.warnings
         ):
@@ -144,9 +150,14 @@ def parse_log(lines: bytes) -> list[Commit]:
 
 def log_line(commit: Commit) -> bytes:
     content = asdict(commit)
-    if not commit.heap_bytes:  # format 1 has no such key
-        del content["heap_bytes"]
+    for key in ("heap_bytes", "first_timesteps"):  # earlier formats have no such keys
+        if not content[key]:
+            del content[key]
     return json.dumps(content).encode() + b"\n"
+
+
+def first_timesteps_of(commit: Commit) -> dict[int, int]:
+    return {pair[0]: pair[1] for pair in commit.first_timesteps}
 
 
 def heap_of(column_file: Path) -> Path:

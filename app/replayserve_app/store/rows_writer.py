@@ -1,5 +1,6 @@
 """Appends pieces to a generation's columns, and keeps the totals and the fingerprint that go with them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,16 +8,23 @@ import numpy as np
 
 from replayserve._gather.encoded import HeapWriter
 
-from ..model import END_FIELDS, EPISODE, Array, Column, Header, Piece, transition_counts
+from ..model import END_FIELDS, EPISODE, Array, Column, Header, Piece, Warnings, transition_counts
 from ..stopping import check_wanted
 from .disk import sync_path
 from .hashes import extend_fingerprint
-from .manifest import Commit, column_files, heap_of
+from .manifest import Commit, column_files, first_timesteps_of, heap_of
 from .mapping import StoredColumns, map_columns
 from .texts import TextWriter
 
 # Episodes are hashed once this much has been written, while the system still has their rows in memory.
 HASHED_BYTES = 512 << 20
+
+NEGATIVE_ACTIONS = "negative_actions"
+_NEGATIVE_MESSAGE = (
+    "Some discrete actions are negative, but action_size counts from 0 and trainers take actions as indices. "
+    "Subtract the lowest action before training, or set the option discrete_action=false. "
+    "The numbers are steps of all the episodes laid end to end, from 0."
+)
 
 
 class RowsWriter:
@@ -24,10 +32,16 @@ class RowsWriter:
 
     Attributes:
         largest_action: The largest that was written, if actions are discrete.
+        warnings: About what was written, with steps that count from its start.
     """
 
-    def __init__(self, files: Path, header: Header, before: Commit):
-        self._files, self._header, self._totals = files, header, before
+    def __init__(
+        self, files: Path, header: Header, before: Commit, first_timesteps: Mapping[int, int] | None = None
+    ):
+        """The keys of `first_timesteps` number the new episodes, from 0."""
+        pairs = [[before.episodes + number, first] for number, first in (first_timesteps or {}).items()]
+        self._files, self._header, self._totals = files, header, replace(before, first_timesteps=pairs)
+        self.warnings = Warnings()
         self._paths = {name: files / file for name, file in column_files(header).items()}
         self._heaps: dict[str, TextWriter | HeapWriter] = {}
         for name, column in header.columns.items():
@@ -38,7 +52,7 @@ class RowsWriter:
         self._mapped = StoredColumns()
         self._hashed: list[Array] = [np.zeros(0, EPISODE)]
         self._unhashed: list[Array] = []
-        self._unhashed_bytes = self._open_steps = self.largest_action = 0
+        self._unhashed_bytes = self._open_steps = self._steps = self.largest_action = 0
 
     def write(self, piece: Piece) -> None:
         steps, stops = len(piece.columns["rewards"]), piece.ends["stop"]
@@ -51,7 +65,8 @@ class RowsWriter:
                 self._append(heap_of(self._paths[name]), memoryview(added))
             self._append(self._paths[name], rows.view(np.uint8).data)
         if self._header.discrete_action:
-            self.largest_action = max(self.largest_action, int(piece.columns["actions"].max(initial=0)))
+            self._inspect_discrete(piece.columns["actions"])
+        self._steps += steps
         if len(stops):
             self._unhashed.append(_records(piece, self._open_steps))
         self._open_steps = steps - int(stops[-1]) if len(stops) else self._open_steps + steps
@@ -69,6 +84,11 @@ class RowsWriter:
             sync_path(path)
         return records, self._totals
 
+    def _inspect_discrete(self, actions: Array) -> None:
+        self.largest_action = max(self.largest_action, int(actions.max(initial=0)))
+        if self._header.columns["actions"].width == 1 and len(negative := np.flatnonzero(actions < 0)):
+            self.warnings.add(NEGATIVE_ACTIONS, _NEGATIVE_MESSAGE, self._steps + negative, len(negative))
+
     def _append(self, path: Path, content: memoryview) -> None:
         with path.open("ab") as output:
             self._unhashed_bytes += output.write(content)
@@ -85,7 +105,8 @@ class RowsWriter:
             heap_bytes={name: heap.nbytes for name, heap in self._heaps.items()},
         )
         self._mapped = map_columns(self._files, self._header, totals.rows, totals.heap_bytes, self._mapped)
-        self._totals = replace(totals, fingerprint=extend_fingerprint(before, records, self._mapped))
+        fingerprint = extend_fingerprint(before, records, self._mapped, first_timesteps_of(totals))
+        self._totals = replace(totals, fingerprint=fingerprint)
         self._hashed.append(records)
         self._unhashed, self._unhashed_bytes = [], 0
 

@@ -15,7 +15,7 @@ from .disk import append_to_file, replace_file, sync_path
 from .hashes import checksum_of, empty_commit, store_checksum
 from .manifest import EPISODES, LOG, MANIFEST, Commit, Manifest, log_line
 from .mapping import map_rows
-from .rows_writer import RowsWriter
+from .rows_writer import NEGATIVE_ACTIONS, RowsWriter
 
 Progress = Callable[[int], object]  # called after each piece with the number of steps in it
 
@@ -48,7 +48,7 @@ def append(
     files, header = folder / manifest.generation, manifest.header
     discard_uncommitted(folder, manifest, before)
     try:
-        writer = RowsWriter(files, header, before)
+        writer = RowsWriter(files, header, before, recording.header.first_timesteps)
         for piece in recording.pieces:
             check_wanted()
             writer.write(piece)
@@ -57,16 +57,21 @@ def append(
         records, totals = writer.finish()
         if not len(records):
             raise InvalidRequest("there are no steps to store")
+        # A copy brings its source's warning about negative actions, which the writer has counted anew.
+        brought = {
+            code: each for code, each in recording.warnings.entries.items() if code != NEGATIVE_ACTIONS
+        }
         commit = replace(
             totals,
             action_size=_action_size(recording.header, before, writer.largest_action),
-            warnings=_merge_warnings(before, recording.warnings),
+            warnings=_merge_warnings(before, Warnings(brought | writer.warnings.entries)),
             key=key,
         )
         line = log_line(commit)
         append_to_file(files / EPISODES, records.tobytes())
         append_to_file(files / LOG, line)
         manifest_after = replace(manifest, log_bytes=manifest.log_bytes + len(line))
+        manifest_after.has_first_timesteps |= bool(commit.first_timesteps)
         text, log = manifest_after.encode(), manifest_after.read_log(folder)
         every_record = map_rows(files / EPISODES, Column(EPISODE, ()), commit.episodes)
         store_checksum(files, len(log), checksum_of(text, log, every_record))

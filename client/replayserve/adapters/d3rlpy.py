@@ -53,7 +53,7 @@ class ReplayBuffer:
         singles_seed = None if seed is None else nth_seed(seed, _SINGLES)
         self._singles = IteratorCache(dataset, singles_seed, fields=_TRANSITION_FIELDS, **self._options)
         self._windows = IteratorCache(dataset, seed, n_frames=n_frames)
-        self._episode_rewards: dict[int, Array] = {}
+        self._episode_rewards: dict[int, tuple[int, Array]] = {}  # each with its first timestep
         self.transition_picker = _picker(n_steps, gamma, n_frames)
         self.trajectory_slicer = (
             native.BasicTrajectorySlicer() if n_frames == 1 else native.FrameStackTrajectorySlicer(n_frames)
@@ -210,7 +210,7 @@ class ReplayBuffer:
                 next_action=fields["next_actions"][row].astype(batch.actions.dtype),
                 terminal=float(batch.terminals[row, 0]),
                 interval=int(batch.intervals[row, 0]),
-                rewards_to_go=self._rewards_of(int(batch.episode_ids[row]))[batch.timesteps[row] :],
+                rewards_to_go=self._rewards_from(int(batch.episode_ids[row]), int(batch.timesteps[row])),
             )
 
         # Only Cal-QL looks at `transitions`, so nothing else pays for them.
@@ -233,11 +233,13 @@ class ReplayBuffer:
             length=length,
         )
 
-    def _rewards_of(self, episode: int) -> Array:
+    def _rewards_from(self, episode: int, timestep: int) -> Array:
         if episode not in self._episode_rewards:
-            _, columns = self._dataset.read_steps(["rewards"], episode=episode)
-            self._episode_rewards[episode] = columns["rewards"].astype(np.float32).reshape(-1, 1)
-        return self._episode_rewards[episode]
+            facts, columns = self._dataset.read_steps(["rewards"], episode=episode)
+            rewards = columns["rewards"].astype(np.float32).reshape(-1, 1)
+            self._episode_rewards[episode] = facts.get("first_timestep", 0), rewards
+        first, rewards = self._episode_rewards[episode]
+        return rewards[timestep - first :]
 
     def _episode(self, index: int) -> native.Episode:
         facts, columns = self._dataset.read_steps(["observations", "actions", "rewards"], episode=index)

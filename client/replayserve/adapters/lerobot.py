@@ -191,6 +191,10 @@ class LeRobotDataset(data.Dataset[Batch]):
                 batch[f"{key}_is_pad"] = fields[f"masks/{field_of(feature)}"][:, stretch] == 0
             batch[key] = self._as_lerobot(feature, values, len(self.delta_indices.get(key, ())))
         batch |= {key: fields[field] for key, field in self._numbered.items()}
+        if "frame_index" in self._numbered and self._dataset.info.get("has_first_timesteps"):
+            # LeRobot counts from an episode's first frame, even if a buffer has evicted earlier ones.
+            firsts = self._first_steps.to(batch["index"].device)
+            batch["frame_index"] = batch["index"] - firsts[batch["episode_index"]]
         if "episode_index" in self._numbered and self.episodes is not None:
             self._renumber(batch)
         if "timestamp" not in batch and self.meta.fps:
@@ -226,6 +230,11 @@ class LeRobotDataset(data.Dataset[Batch]):
         chosen, firsts = (each.to(batch["index"].device) for each in self._chosen_episodes)
         batch["index"] = firsts[batch["episode_index"]] + batch["frame_index"]
         batch["episode_index"] = chosen[batch["episode_index"]]
+
+    @cached_property
+    def _first_steps(self) -> torch.Tensor:
+        lengths = torch.tensor([episode.length for episode in self._dataset])
+        return lengths.cumsum(0) - lengths
 
     @cached_property
     def _chosen_episodes(self) -> tuple[torch.Tensor, torch.Tensor]:
