@@ -10,7 +10,8 @@ import tomllib
 def floors() -> list[str]:
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    for_users = [each for extra in extras.keys() - {"dev", "test"} for each in extras[extra]]
+    # `remote` brings forty packages, and a second set of them would take CI over its time.
+    for_users = [each for extra in extras.keys() - {"dev", "remote", "test"} for each in extras[extra]]
     pins = set()
     for requirement in project["dependencies"] + for_users:
         # Floors are tested on the oldest Python, which cannot install what needs a later one.

@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from replayserve._names import default_name as default_name
+from replayserve._names import default_name as default_name  # programs import it from here
 from replayserve.errors import InvalidRequest
 
 

@@ -13,7 +13,11 @@ def default_name(path: Path) -> str:
         stem = path.parent.name if _is_inner_folder(path) else path.name
     else:
         stem = path.stem
-    return re.sub(r"[^A-Za-z0-9._-]", "-", stem).lstrip("._-")[:128] or "dataset"
+    return as_name(stem)
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", text).lstrip("._-")[:128] or "dataset"
 
 
 def _is_inner_folder(folder: Path) -> bool:

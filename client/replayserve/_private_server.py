@@ -23,13 +23,20 @@ from .options import PathLike, ReaderOptions
 
 # How a private server tells its parent, on standard output, which error kept it from starting.
 REFUSAL_PREFIX = "replayserve refused: "
-_PROGRESS = re.compile(rb"(?:\r|^)Importing [^\r\n]*\n?", re.MULTILINE)
+# How it is given its sources, as a JSON list. Other users can read a command line, and URLs hold secrets.
+SOURCES_VARIABLE = "_REPLAYSERVE_SOURCES"
+_PROGRESS = re.compile(rb"(?:(?:\r|^)(?:Import|Download)ing|Using the kept copy) [^\r\n]*\n?", re.MULTILINE)
 
 
 class PrivateServer(ProcessBound):
     """`replayserve serve` on a free loopback port and a temporary data folder. It ends with this process."""
 
-    def __init__(self, arguments: Sequence[str], variables: Mapping[str, str] | None = None):
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        sources: Sequence[str] = (),
+    ):
         """Start it, without waiting until it is ready."""
         super().__init__()
         # The server makes this folder and removes it, so that it goes even if this process is killed.
@@ -54,7 +61,7 @@ class PrivateServer(ProcessBound):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment | dict(variables or {}),
+            env=environment | dict(variables or {}) | {SOURCES_VARIABLE: json.dumps(list(sources))},
             start_new_session=True,  # so that interrupting a notebook's cell does not stop it
         )
 
@@ -131,7 +138,7 @@ def local(
         key: to_json(dict(value)) if isinstance(value, Mapping) else value for key, value in options.items()
     }
     flags = [f"--option={key}={text}" for key, text in texts.items() if text is not None] + ["--demo"] * demo
-    server = PrivateServer([*flags, *server_args, "--", *(os.fspath(path) for path in paths)])
+    server = PrivateServer([*flags, *server_args], sources=[os.fspath(path) for path in paths])
     try:
         with Client(server.wait_for_url(), token="") as client:
             yield client

@@ -13,6 +13,7 @@ from ._http.requests import once, route
 from ._http.transport import DATASET_KEYS, WHOLE_DATASET_SECONDS, Transport
 from ._http.uploads import upload_body
 from ._sources.places import client_gather
+from ._urls import is_remote, public_url
 from .buffer import BUFFER_KEYS, Buffer
 from .dataset import Dataset
 from .errors import InvalidRequest
@@ -101,9 +102,14 @@ class Client:
         Raises:
             BadFile: The file cannot be read, or is in no known format.
             AlreadyExists: The name is taken, and `overwrite` was not given.
-            InvalidRequest: The name or an option is wrong.
+            InvalidRequest: The name or an option is wrong, or `path` is a URL or an id.
             TooLarge: The file is over one of the server's limits.
         """
+        if is_remote(path):
+            raise InvalidRequest(
+                f"{public_url(str(path))} is not a file, and a server fetches nothing for a client; name it "
+                "in `replayserve serve`, or write it to a file with `replayserve convert` and upload that"
+            )
         path = Path(path).expanduser()
         label = path.name.encode(errors="replace").decode()
         with upload_body(path, progress) as body:

@@ -88,7 +88,7 @@ def test_serve_keeps_files_apart_unless_told_to_merge(suite, tmp_path):
     assert served(tmp_path, option=["merge=true"]) == ["Pong", "arm", "suite", "toy"]
     assert served(version, logs) == ["toy", "Pong"]
     write_hdf5(tmp_path / "toy.hdf5", file_f())
-    assert served(tmp_path)[-2:] == ["toy-rlds", "toy"]
+    assert served(tmp_path)[-2:] == ["toy", "toy.hdf5"]
 
 
 def test_columns_come_from_the_config_file_and_the_command_line(tmp_path):

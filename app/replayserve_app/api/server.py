@@ -25,7 +25,7 @@ from uvicorn.supervisors import Multiprocess
 from replayserve._private_server import REFUSAL_PREFIX
 from replayserve.errors import Error, InvalidRequest
 
-from ..datasets.sources import import_all
+from ..datasets.sources import Imported, import_all
 from ..runtime.logs import configure_logging
 from ..runtime.memory import importing_quickly
 from ..runtime.settings import Settings
@@ -78,7 +78,8 @@ def _serve_alone(settings: Settings, listener: socket.socket) -> None:
 
     def load() -> None:
         try:
-            service.load(import_all(settings))
+            imported = import_all(settings)
+            service.load(imported, imported.aliases)
             print(_banner(settings, service.datasets.listing()["datasets"]), flush=True)
         except BaseException as error:
             failures.append(error)
@@ -93,14 +94,14 @@ def _serve_alone(settings: Settings, listener: socket.socket) -> None:
         raise failures[0]
 
 
-def _serve_with_workers(settings: Settings, listener: socket.socket, imported: dict[str, Path]) -> None:
+def _serve_with_workers(settings: Settings, listener: socket.socket, imported: Imported) -> None:
     values = settings.model_dump(mode="json")
     for name in ("token", "read_token"):
         values[name] = values[name] and getattr(settings, name).get_secret_value()
     if settings.device == "auto" and not settings.ray:
         logger.info("datasets are served from cpu: CUDA needs one worker")
         values["device"] = "cpu"
-    inherited = {"settings": values, "imported": imported, "parent": os.getpid()}
+    inherited = {"settings": values, "imported": imported, "aliases": imported.aliases, "parent": os.getpid()}
     os.environ[_WORKER_VARIABLE] = json.dumps(inherited, default=str)
     with tempfile.TemporaryDirectory(prefix="replayserve-metrics-") as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics
@@ -129,7 +130,7 @@ def worker_app() -> ASGIApp:
     settings = Settings(**inherited["settings"])
     configure_logging(settings)
     service = Service(settings, parent=inherited["parent"])
-    service.load({name: Path(folder) for name, folder in inherited["imported"].items()})
+    service.load({name: Path(folder) for name, folder in inherited["imported"].items()}, inherited["aliases"])
     return create_app(service)
 
 

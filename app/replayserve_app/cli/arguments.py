@@ -11,6 +11,8 @@ URL_HELP = "By default REPLAYSERVE_URL, or http://127.0.0.1:8000."
 # This lists no formats, because the help must also work without the dependencies that their registry needs.
 FORMAT_HELP = "The format to write, such as d4rl. An unknown name is refused with a list of all the choices."
 
+# This is text, because a Path would turn the // of a URL into /.
+Source = Annotated[str, typer.Argument(help="A path, minari:ID, or an https://, hf://, s3:// or gs:// URL.")]
 Url = Annotated[str | None, typer.Option(help=f"The server. {URL_HELP}")]
 Token = Annotated[
     str | None, typer.Option(help="By default REPLAYSERVE_TOKEN, which other users cannot see.")

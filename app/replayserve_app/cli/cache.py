@@ -23,7 +23,7 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="The same as the word clear.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List or clear the mirrors, and the imports of replayserve.open, in REPLAYSERVE_CACHE_DIR."""
+    """List or clear the mirrors, downloads and imports in REPLAYSERVE_CACHE_DIR."""
     from replayserve._storage.cache import cache_bound, cache_folder, entries
 
     names = list(words or ())

@@ -11,10 +11,11 @@ import typer
 
 from replayserve._arrays.nesting import in_branch
 from replayserve._http.downloads import put_in_place
+from replayserve._urls import source_name
 from replayserve.errors import InvalidRequest
 
-from ..text import default_name, format_size, format_table, format_warning, parse_pairs, printable
-from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, check_free
+from ..text import format_size, format_table, format_warning, parse_pairs, printable
+from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Source, check_free
 
 if TYPE_CHECKING:
     from ..sampling.views import View
@@ -22,9 +23,10 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _imported(
-    path: Path, pairs: list[str] | None, scratch_in: Path | None = None
+    source: str, pairs: list[str] | None, scratch_in: Path | None = None
 ) -> Iterator[tuple["View", Path]]:
-    """Import a file into a temporary store, and yield a view of it together with a scratch folder."""
+    """Import a source into a temporary store, and yield a view of it together with a scratch folder."""
+    from ..datasets.downloads import cached
     from ..datasets.imports import store_with_progress
     from ..datasets.sources import reader_options
     from ..datasets.transfers import whole_view
@@ -35,7 +37,10 @@ def _imported(
     with tempfile.TemporaryDirectory(prefix=".replayserve-", dir=scratch_in) as name:
         folder = Path(name)
         (folder / "unpacked").mkdir()
-        with open_recording(path, options, scratch=folder / "unpacked") as recording:
+        with (
+            cached(str(source)) as (path, label),
+            open_recording(path, options, scratch=folder / "unpacked", label=label) as recording,
+        ):
             store_with_progress(folder / "stored", recording, path.name)
         from replayserve._gather.jit import compile_kernels
 
@@ -43,7 +48,7 @@ def _imported(
         yield whole_view(Generation.open(folder / "stored")), folder
 
 
-def inspect(path: Path, option: ReaderPairs = None, as_json: AsJson = False) -> None:
+def inspect(path: Source, option: ReaderPairs = None, as_json: AsJson = False) -> None:
     """Report on a dataset: its format, alignment, counts, returns, columns and warnings."""
     from pydantic_core import to_json
 
@@ -51,7 +56,7 @@ def inspect(path: Path, option: ReaderPairs = None, as_json: AsJson = False) -> 
 
     with _imported(path, option) as (view, _):
         records = view.table.episodes
-        report = {"name": default_name(path), **view.generation.describe(view.commit)}
+        report = {"name": source_name(str(path)), **view.generation.describe(view.commit)}
         report["episode_ends"] = {
             "terminated": int(records["terminated"].sum()),
             "truncated": int(records["truncated"].sum()),
@@ -107,7 +112,7 @@ def _warnings_in_words(warnings: list[dict[str, Any]]) -> str:
 
 
 def convert(
-    source: Path,
+    source: Source,
     destination: Path,
     to: Annotated[str, typer.Option(help=FORMAT_HELP)],
     option: ReaderPairs = None,

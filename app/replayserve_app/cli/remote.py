@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from replayserve import Client
+from replayserve._urls import source_name
 from replayserve.errors import InvalidRequest
 
-from ..text import default_name, format_size, format_table, format_warning, parse_pairs, printable
+from ..text import format_size, format_table, format_warning, parse_pairs, printable
 from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Token, Url, check_free
 
 
@@ -47,8 +48,8 @@ def upload(
     """Store a dataset on a server."""
     if len(arguments) + bool(name) > 2:
         raise InvalidRequest("give one PATH, and at most one name for it")
-    path = Path(arguments[-1])
-    name = arguments[0] if len(arguments) == 2 else name or default_name(path)
+    path = arguments[-1]
+    name = arguments[0] if len(arguments) == 2 else name or source_name(path)
     options: dict[str, Any] = parse_pairs(option or ())
     info = Client(url, token).upload(name, path, overwrite=overwrite, **options).info
     counts = f"{info.total_episodes:,} episodes, {info.total_transitions:,} transitions"

@@ -1,9 +1,13 @@
 """`replayserve serve`."""
 
+import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from replayserve._private_server import SOURCES_VARIABLE
 
 from ..runtime.memory import importing_quickly
 from ..text import parse_pairs
@@ -17,7 +21,10 @@ def _flag(name: str, help: str) -> Any:
 def serve(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[[NAME=]PATH]...", help="Files, datasets' folders, or folders of datasets."),
+        typer.Argument(
+            metavar="[[NAME=]SOURCE]...",
+            help="Files, datasets' folders or folders of datasets, each as a path, minari:ID or a URL.",
+        ),
     ] = None,
     demo: Annotated[bool, _flag("--demo", "Also serve two simulated Pendulum datasets.")] = False,
     host: Annotated[
@@ -53,6 +60,7 @@ def serve(
     temporary_folder: Annotated[Path | None, typer.Option("--temporary-folder", hidden=True)] = None,
 ) -> None:
     """Serve datasets and replay buffers. Every setting is also a variable, REPLAYSERVE_<NAME>."""
+    paths = [*(paths or ()), *json.loads(os.environ.pop(SOURCES_VARIABLE, "[]"))]
     given = dict(locals())
     with importing_quickly():
         from ..api import server

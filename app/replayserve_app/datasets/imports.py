@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from replayserve._storage.locks import lock_of
+from replayserve._urls import source_name
 from replayserve.errors import BadFile
 
 from ..formats import ReaderOptions, open_recording, source_files
@@ -20,6 +21,7 @@ from ..store.hashes import digest
 from ..store.manifest import Manifest
 from ..store.scratch import Scratch
 from ..text import printable
+from .downloads import Download
 
 # Raise this when the readers' results change for any file, so that all are read again.
 _READERS_VERSION = 1
@@ -57,6 +59,27 @@ class Imports:
             identity, state, path.name, lambda scratch: open_recording(path, options, scratch=scratch)
         )
 
+    def of_download(self, download: Download, path: Path, options: ReaderOptions) -> Path:
+        """Like `of_file`, for a download or a dataset in it. Where the store is mounted does not count."""
+        label = download.label(path)
+        identity = {
+            "name": source_name(label),
+            "url": label,
+            "download": download.folder.name,
+            "options": options.model_dump(mode="json", exclude_defaults=True),
+        }
+        with download.held():
+            versions = download.versions()
+            state = [
+                (str(file.relative_to(download.folder)), versions.get(file)) for file in source_files(path)
+            ]
+            return self.of(
+                identity,
+                state,
+                path.name,
+                lambda scratch: open_recording(path, options, scratch=scratch, label=label),
+            )
+
     def of(
         self,
         identity: dict[str, Any],
@@ -92,12 +115,23 @@ class Imports:
                 new.rename(folder)
                 sync_path(self._folder)
 
-    def remove_orphans(self) -> None:
-        """Delete the copies of files that no longer exist, and the remains of imports that were cut off."""
+    def originals(self) -> dict[Path, str]:
+        """The path of the file or the download that each copy was made from."""
+        paths = {}
         for folder in self._folder.glob("*/"):
             with suppress(OSError, BadFile):
-                path = (Manifest.load(folder).source or {}).get("path")
-                if path and not Path(path).exists():
+                source = Manifest.load(folder).source or {}
+                if "download" in source:
+                    paths[folder] = str(self._folder.with_name("downloads") / source["download"])
+                elif "path" in source:
+                    paths[folder] = source["path"]
+        return paths
+
+    def remove_orphans(self) -> None:
+        """Delete the copies of files that no longer exist, and the remains of imports that were cut off."""
+        for folder, path in self.originals().items():
+            with suppress(OSError):
+                if not Path(path).exists():
                     self._scratch.retire(folder)
         with suppress(OSError):  # a folder that cannot be written has no remains of ours
             self._scratch.remove_abandoned()

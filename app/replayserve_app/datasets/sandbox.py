@@ -24,6 +24,7 @@ from ..store import writing
 logger = logging.getLogger("replayserve")
 
 _POLL_SECONDS = 0.1
+_WITHHELD = ("REPLAYSERVE_", "_REPLAYSERVE_", "AWS_", "FSSPEC_", "GOOGLE_", "HF_", "HUGGING_FACE_")
 _REFUSED = 65  # the exit status after a refusal, which is then on standard output as JSON
 # The libraries' thread pools and memory pools would use up the memory limit before any data is read.
 _FRUGAL_ENV = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
@@ -51,8 +52,9 @@ def parse_upload(
     }
     job_file = staged.with_name("job.json")
     job_file.write_text(json.dumps(job))
-    # The parser reads untrusted files, so it is not given the server's settings, which include its tokens.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("REPLAYSERVE_")}
+    # The parser reads untrusted files, so it is not given the server's settings, which include its tokens,
+    # nor the credentials of remote sources.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
     command = [*module_command(__name__), str(job_file)]
     with Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment | _FRUGAL_ENV) as parser:
         try:

@@ -83,6 +83,8 @@ class ServedDatasets:
         generation = self.catalog.get(name)
         commit = generation.commit(pin, name)
         info = {"name": name, **generation.describe(commit), "read_only": self.catalog.is_read_only(name)}
+        if aliases := self.catalog.other_names(name):
+            info["aliases"] = aliases
         backend = self._backend(name, generation)
         info |= backend.describe()
         if recipe is None:

@@ -4,6 +4,8 @@ import json
 import logging
 from datetime import datetime, timezone
 
+from replayserve._urls import without_secrets
+
 from ..text import printable
 from .settings import Settings
 
@@ -35,7 +37,7 @@ class _Formatter(logging.Formatter):
         # Headers are never logged, but a client may have put a token in a path or a name.
         for secret in self._secrets:
             text = text.replace(secret, "[token]")
-        return text
+        return without_secrets(text) if "://" in text else text  # a library may log a source's whole URL
 
 
 def configure_logging(settings: Settings) -> None:

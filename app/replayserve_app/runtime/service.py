@@ -36,10 +36,16 @@ class Service:
         self.gather, self.look_up = self.threads.gathering.run, self.threads.lookups.run
         self._opening_buffer = asyncio.Lock()
 
-    def load(self, imported: Mapping[str, Path]) -> None:
+    def load(self, imported: Mapping[str, Path], aliases: Mapping[str, str] | None = None) -> None:
         settings = self.settings
         read_only = settings.read_only or bool(settings.ray)
-        catalog = Catalog(settings.data_dir, imported, read_only=read_only, max_columns=settings.max_columns)
+        catalog = Catalog(
+            settings.data_dir,
+            imported,
+            read_only=read_only,
+            max_columns=settings.max_columns,
+            aliases=aliases,
+        )
         local = LocalPlacement("cpu" if settings.ray else settings.device)
         placement: Placement = local
         if settings.ray:

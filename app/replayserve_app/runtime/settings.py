@@ -12,6 +12,7 @@ import tomli
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
+from replayserve._urls import is_remote
 from replayserve.errors import BadFile, InvalidRequest
 
 from ..refusals import invalid
@@ -131,7 +132,15 @@ def _read_config(path: Path) -> dict[str, Any]:
     for table in [values, *(datasets.values() if isinstance(datasets, dict) else ())]:
         for key in ("path", "data_dir", "import_dir", "ssl_certfile", "ssl_keyfile"):
             if isinstance(table, dict) and isinstance(table.get(key), str):
-                table[key] = str(path.parent / Path(table[key]).expanduser())
+                table[key] = _beside(path, table[key])
     if isinstance(values.get("paths"), list):
-        values["paths"] = [str(path.parent / Path(str(entry)).expanduser()) for entry in values["paths"]]
+        values["paths"] = [_beside(path, str(entry)) for entry in values["paths"]]
     return values
+
+
+def _beside(config: Path, entry: str) -> str:
+    """A path from the config file's folder. A URL or an id stays as it is, even with NAME= before it."""
+    path = config.parent / Path(entry).expanduser()
+    if (is_remote(entry) or is_remote(entry.partition("=")[2])) and not os.path.lexists(path):
+        return entry
+    return str(path)

@@ -2,6 +2,8 @@
 
 datasets/<name>/    uploaded and created datasets
 imports/<key>/      copies of files named on the command line
+downloads/<key>/    copies of what URLs name
+names.json          which served file has had each name
 scratch/, locks/    work in progress
 """
 
@@ -62,12 +64,20 @@ class Catalog:
         *,
         read_only: bool = False,
         max_columns: int | None = None,
+        aliases: Mapping[str, str] | None = None,
     ):
-        """`imported` maps names to the stored copies of source files. Those datasets are read-only."""
+        """`imported` maps names to the stored copies of source files. Those datasets are read-only.
+
+        `aliases` maps further names to those. An alias works wherever a name does, but is not listed.
+        """
         self._datasets = root / "datasets"
         self._locks = root / "locks"
         self._read_only, self._max_columns = read_only, max_columns
         self._imported = {name: Generation.open(folder) for name, folder in imported.items()}
+        self._aliases = dict(aliases or {})
+        self._from_files = self._imported | {
+            alias: self._imported[name] for alias, name in self._aliases.items()
+        }
         self._opened: dict[str, _Opened] = {}
         # Finding damage can take long, so its cause is remembered for as long as the files' stamps stay.
         self._damaged: dict[str, tuple[str, list[Stamp | None]]] = {}
@@ -80,18 +90,22 @@ class Catalog:
             self._datasets.mkdir(parents=True, exist_ok=True)
             self._locks.mkdir(exist_ok=True)
             self._remove_remains()
-        for name in self._imported.keys() & self._stored_names():
+        for name in self._from_files.keys() & self._stored_names():
             logger.warning("the stored dataset %s is hidden while a file is served under that name", name)
 
     def names(self) -> list[str]:
-        return sorted(self._imported.keys() | self._stored_names())
+        return sorted(self._imported.keys() | (self._stored_names() - self._aliases.keys()))
+
+    def other_names(self, name: str) -> list[str]:
+        listed = self._aliases.get(name, name)
+        return sorted({listed, *(alias for alias, of in self._aliases.items() if of == listed)} - {name})
 
     def peek(self, name: str) -> Generation | None:
         """The dataset, if it is open and no process has changed it. Costs one stat."""
+        if generation := self._from_files.get(name):
+            return generation
         opened = self._opened.get(name)
-        if opened and opened.is_current():
-            return opened.generation
-        return self._imported.get(name)
+        return opened.generation if opened and opened.is_current() else None
 
     def get(self, name: str) -> Generation:
         if generation := self.peek(name) or self._open(name):
@@ -117,12 +131,12 @@ class Catalog:
         return {generation.key for generation in generations}
 
     def is_read_only(self, name: str) -> bool:
-        return self._read_only or name in self._imported
+        return self._read_only or name in self._from_files
 
     def check_writable(self, name: str) -> None:
         if self._read_only:
             raise ReadOnly("this server is read-only; write to the server that owns the data")
-        if name in self._imported:
+        if name in self._from_files:
             raise ReadOnly(
                 f"dataset {name!r} is served from a file and is read-only; copy it under another name"
             )

@@ -2,6 +2,7 @@
 
     mirrors/<key>/    see mirror.py
     imports/<key>/    files that `replayserve.open` has read, each as a stored dataset
+    downloads/<key>/  see replayserve_app/datasets/downloads.py
     locks/<key>       held while an entry is written; never removed, so that all processes lock the same file
 
 An entry's last use is the modification time of its folder.
@@ -20,7 +21,8 @@ import platformdirs
 from ..errors import DiskFull, InvalidRequest
 from .locks import lock_of, locked
 
-MIRROR_RECORD = "mirror.json"
+MIRROR_RECORD, DOWNLOAD_RECORD = "mirror.json", "download.json"
+_RECORDS = {"mirror": MIRROR_RECORD, "download": DOWNLOAD_RECORD}
 _KEY = re.compile("[0-9a-f]{32}")  # nothing else is ever removed, as the folder may also have a user's files
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgtp])(i?))?b?\s*", re.IGNORECASE)
 
@@ -49,7 +51,7 @@ def mark_used(folder: Path) -> None:
 
 @dataclass
 class Entry:
-    """A mirror or an import."""
+    """A mirror, an import or a download."""
 
     kind: str
     folder: Path
@@ -59,11 +61,13 @@ class Entry:
     def describe(self) -> tuple[str, str]:
         """Its name, and the URL or the path that it came from. A damaged entry has its key as a name."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            if self.kind == "mirror":
-                record = json.loads((self.folder / MIRROR_RECORD).read_bytes())
+            if self.kind in _RECORDS:
+                record = json.loads((self.folder / _RECORDS[self.kind]).read_bytes())
                 return str(record["name"]), str(record["url"])
-            path = Path(json.loads((self.folder / "manifest.json").read_bytes())["source"]["path"])
-            return path.name, str(path)
+            source = json.loads((self.folder / "manifest.json").read_bytes())["source"]
+            if "url" in source:
+                return str(source["name"]), str(source["url"])
+            return Path(source["path"]).name, source["path"]
         return self.folder.name, ""
 
     def remove(self) -> bool:
@@ -81,14 +85,21 @@ class Entry:
 
 def entries() -> list[Entry]:
     """All that the cache holds, the longest unused first."""
-    found = []
-    for kind in ("mirror", "import"):
-        for folder in (cache_folder() / f"{kind}s").glob("*"):
-            with suppress(OSError):  # another process may just have removed it
-                if _KEY.fullmatch(folder.name):
-                    nbytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-                    found.append(Entry(kind, folder, nbytes, folder.stat().st_mtime))
+    found = (
+        each for kinds in ("mirrors", "imports", "downloads") for each in entries_in(cache_folder() / kinds)
+    )
     return sorted(found, key=lambda entry: entry.last_used)
+
+
+def entries_in(parent: Path) -> list[Entry]:
+    """The entries of one kind, whose plural is the name of `parent`."""
+    found = []
+    for folder in parent.glob("*"):
+        with suppress(OSError):  # another process may just have removed it
+            if _KEY.fullmatch(folder.name):
+                nbytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+                found.append(Entry(parent.name[:-1], folder, nbytes, folder.stat().st_mtime))
+    return found
 
 
 def make_room(kept: Path, added_bytes: int, subject: str) -> None:

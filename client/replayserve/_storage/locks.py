@@ -18,7 +18,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def lock_of(folder: Path) -> Path:
-    """The lock file of a mirror or an import. It lies apart from the folder, since that may be replaced."""
+    """The lock file of an entry of the cache. It lies apart from the folder, since that may be replaced."""
     locks = folder.parent.with_name("locks")
     locks.mkdir(parents=True, exist_ok=True)
     return locks / folder.name
