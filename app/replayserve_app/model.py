@@ -25,6 +25,10 @@ from .stopping import check_wanted
 # Data moves in pieces of about this size, which is what bounds the memory of imports and exports.
 PIECE_BYTES = 16 << 20
 
+# The attribute that lists the columns which a view rescaled before the steps were copied or exported. What
+# other attributes say of their values, such as bounds and reference scores, no longer holds.
+CHANGED_BY_VIEW = "changed_by_view"
+
 _FLAGS = [("truncated", "?"), ("has_final", "?"), ("has_last_action", "?")]
 
 # An episode's end within a piece. `stop` counts the piece's steps up to and including the last one.
@@ -72,6 +76,11 @@ class Header:
     def format_version(self) -> int:
         """The oldest format of the store, and of a buffer's journal, that can hold such steps."""
         return 1 if not self.action_parts and all(column.is_array for column in self.columns.values()) else 2
+
+    @property
+    def changed_by_view(self) -> list[str]:
+        listed = self.attributes.get(CHANGED_BY_VIEW)
+        return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
 
     def describe_columns(self) -> dict[str, Any]:
         return {name: column.describe() for name, column in self.columns.items()}

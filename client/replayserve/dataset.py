@@ -4,6 +4,7 @@ import json
 import math
 import operator
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,7 @@ from ._sources.places import dataset_source
 from ._sources.replies import Endpoint
 from .episode import Episode
 from .errors import InvalidRequest, TooLarge
-from .info import Info
+from .info import ExportedPath, ExportWarning, Info
 from .options import PathLike, ReaderOptions, ViewOptions
 from .transition import FIELDS, Transition
 
@@ -222,17 +223,21 @@ class Dataset(Sampler):
 
     def dump(
         self, path: PathLike, format: str = "d4rl", *, lossy: bool = False, progress: bool | None = None
-    ) -> Path:
+    ) -> ExportedPath:
         """Write what this handle shows to a local file, or to a folder for Minari, and return its path.
 
-        By default, progress is shown only on a terminal.
+        Whatever the format could not hold is named in an `ExportWarning`, and in the path's `warnings`. By
+        default, progress is shown only on a terminal.
 
         Raises:
             InvalidRequest: The format is unknown, or it cannot hold everything and `lossy` was not given.
             Error: The path cannot be written.
         """
         query = {**_pin(self), "format": format, "lossy": lossy}
-        return download(self._transport, f"{self._route}/export", query, Path(path).expanduser(), progress)
+        written = download(self._transport, f"{self._route}/export", query, Path(path).expanduser(), progress)
+        for warning in written.warnings:
+            warnings.warn(warning["message"], ExportWarning, stacklevel=2)
+        return written
 
     def read_steps(
         self, fields: Sequence[str] | None = None, *, episode: int | None = None, limit: int | None = None

@@ -1,6 +1,13 @@
-"""What a server says about a dataset or a buffer."""
+"""What a server says about a dataset, a buffer or an export."""
 
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    _ConcretePath = Path
+else:  # Before Python 3.12, `Path` itself cannot be subclassed.
+    _ConcretePath = type(Path())
 
 
 class Info(dict[str, Any]):
@@ -20,3 +27,22 @@ class Info(dict[str, Any]):
 
     def __dir__(self) -> list[str]:
         return [*self, *super().__dir__()]
+
+
+class ExportWarning(UserWarning):
+    """An export was written, but lacks something that the dataset has."""
+
+
+class ExportedPath(_ConcretePath):
+    """The path of an export.
+
+    Attributes:
+        warnings: What it lacks, each with a `code` and a `message` as a dataset's warnings have.
+    """
+
+    warnings: Sequence[dict[str, Any]] = ()
+
+
+def export_warning(code: str, message: str) -> dict[str, Any]:
+    """A warning about an export, in the form that a dataset's warnings have."""
+    return {"code": code, "count": 1, "message": message, "rows": []}

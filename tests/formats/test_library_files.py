@@ -9,6 +9,7 @@ import pytest
 
 from formats.support import load
 from replayserve.errors import BadFile
+from replayserve_app.formats import write
 
 pytestmark = pytest.mark.usefixtures("any_piece_size")
 
@@ -56,6 +57,26 @@ def test_d3rlpy_episodes_come_in_numeric_order(tmp_path):
     assert source.header.tuples == ["observations"] and source.values("cost")[10] == [10, 10]
     assert source.values("observations/1") == [[i + 1] * 2 for i in range(11)]
     assert source.each("truncated") == [i != 2 for i in range(11)]
+
+
+def test_whole_floats_in_a_d3rlpy_file_get_a_warning_that_names_the_option(tmp_path):
+    d3rlpy = pytest.importorskip("d3rlpy").dataset
+    rows, path = np.float32([[0], [2], [1]]), tmp_path / "buffer.h5"
+    buffer = d3rlpy.create_infinite_replay_buffer([d3rlpy.Episode(rows, rows, rows, True)])
+    assert buffer.dataset_info.action_space.name == "DISCRETE"
+    with path.open("w+b") as file:
+        buffer.dump(file)
+    source = load(path)
+    assert "discrete_action=true" in source.warnings["discrete_suspected"]["message"]
+    assert not source.header.discrete_action
+    discrete = load(path, discrete_action=True)
+    assert discrete.header.discrete_action and not discrete.warnings
+
+    lost = []
+    write(source, tmp_path / "again.h5", "d3rlpy_v2", warn=lost.append)
+    assert "for d3rlpy, the fact that the actions are continuous" in lost[0]["message"]
+    again = load(tmp_path / "again.h5")
+    assert not again.header.discrete_action and not again.warnings
 
 
 def tianshou_step(number, ending=None, **changes):

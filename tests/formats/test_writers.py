@@ -168,7 +168,7 @@ def test_a_dataset_reads_back_equal_or_is_refused(format):
         with tempfile.TemporaryDirectory() as folder, mock.patch.object(model, "PIECE_BYTES", piece_bytes):
             path = Path(folder) / f"out{file_suffix(format)}"
             try:
-                written = write(source, path, format)
+                written = write(source, path, format, warn=(lost := []).append)
             except InvalidRequest as refusal:
                 assert format != "d4rl" and not list(Path(folder).iterdir())
                 outcomes.append("refused")
@@ -183,6 +183,10 @@ def test_a_dataset_reads_back_equal_or_is_refused(format):
             found = load(path, **options)
             assert_same_data(under_former_names(found, source) if format == "lerobot" else found, source)
             outcomes.append("equal")
+            header, named = found.header, " ".join(warning["message"] for warning in lost)
+            assert header.attributes.get("env") == ["é", 1] or "the attributes 'env'" in named
+            assert header.splits == {"train": [0]} or "the splits 'train'" in named
+            assert source.header.action_size in (None, header.action_size) or "action_size of 7" in named
             if format == "d4rl":
                 assert vars(found.header) == vars(source.header) | {"format": "d4rl"}
                 assert found.each("has_last_action") == source.each("has_last_action")
@@ -211,6 +215,27 @@ def test_a_refusal_names_each_loss(source_f, tmp_path, format, losses):
     with pytest.raises(InvalidRequest) as refusal:
         write(source_f, tmp_path / "out", format)
     assert [loss for loss in losses if loss not in str(refusal.value)] == []
+
+
+@pytest.mark.parametrize("format", sorted(WRITERS.keys() - {"d4rl"}))
+def test_what_describes_the_steps_is_kept_or_named(tmp_path, format):
+    source = example("vector", ACTIONS[0], has_final=True)
+    parts, splits = {"arm": [0, 1], "grip": [1, 2]}, {"odd": [1, 0]}
+    source.header = replace(source.header, action_parts=parts, splits=splits, first_timesteps={1: 4})
+    write(source, path := tmp_path / "out", format, lossy=True, warn=(lost := []).append)
+    named = " ".join(warning["message"] for warning in lost)
+    header = load(path, **{"kind": "single", "observation_size": 3} if format == "pantheonrl" else {}).header
+    assert (header.action_parts == parts) != ("parts" in named)
+    assert (header.splits == splits) != ("the splits 'odd'" in named)
+    assert "the timesteps of 1 episode" in named
+    assert ("accepted_loss" in {warning["code"] for warning in lost}) == (format != "minari")
+
+
+def test_minari_splits_follow_the_episodes_that_were_written(source_f, tmp_path):
+    alone = load(write_hdf5(tmp_path / "g", file_f(costs=np.ones(8), timeouts=np.arange(8) == 0))).plain[0]
+    header = replace(source_f.header, splits={"a": [0, 2]})
+    write(MemorySource(header, [alone, *source_f.plain]), tmp_path / "out", "minari", lossy=True)
+    assert load(tmp_path / "out").header.splits == {"a": [1]}
 
 
 def test_a_d4rl_export_is_an_ordinary_d4rl_file_to_others(tmp_path):

@@ -5,6 +5,9 @@ import mmap
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from replayserve._gather.decoding import with_decoding
 from replayserve._gather.numba_backend import NumbaBackend
@@ -12,8 +15,10 @@ from replayserve.errors import BadFile
 
 from .. import formats
 from ..encoding import LOSSY_WARNING
-from ..model import PIECE_BYTES, Recording, Warnings, pieces_of
+from ..formats.export import Warn, download_name
+from ..model import CHANGED_BY_VIEW, PIECE_BYTES, Recording, Warnings, pieces_of
 from ..runtime.settings import Settings
+from ..sampling.spans import PLAIN_REWARDS
 from ..sampling.table import EpisodeTable
 from ..sampling.views import View, plain_view
 from ..schema import check_names, decode_frame
@@ -25,6 +30,7 @@ from ..store.manifest import Commit, Manifest
 from .sandbox import ParseLimits, parse_upload
 
 _FRAME_START = b"\x84\xa4meta"
+_ABOUT_VALUES = {"observation_space", "action_space", "ref_min_score", "ref_max_score"}  # attributes
 
 
 @dataclass
@@ -93,11 +99,15 @@ def _storage_of(generation: Generation) -> str | None:
     return "source" if generation.columns.encoded else None
 
 
-def export(view: View, name: str, format: str, scratch: Path, *, lossy: bool) -> tuple[Path, bool]:
+def export(
+    view: View, name: str, format: str, scratch: Path, *, lossy: bool, warn: Warn | None = None
+) -> tuple[Path, bool]:
     """The exported file, and whether it is a zip that bundles several."""
     folder = scratch / "export"
     folder.mkdir()
-    paths = formats.write(source_of(view), folder / (name + formats.file_suffix(format)), format, lossy=lossy)
+    source = source_of(view)
+    target = folder / download_name(name, source.header, format)
+    paths = formats.write(source, target, format, lossy=lossy, warn=warn)
     if len(paths) == 1 and paths[0].is_file():
         return paths[0], False
     with zipfile.ZipFile(scratch / f"{name}.zip", "w") as bundle:
@@ -127,9 +137,19 @@ def source_of(view: View) -> EpisodeTable:
     A view may lack the highest discrete action, so its header declares the whole dataset's `action_size`.
     """
     table = view.source()
-    if table.header.discrete_action:
-        return replace(table, header=replace(table.header, action_size=view.commit.action_size))
-    return table
+    size = view.commit.action_size if table.header.discrete_action else table.header.action_size
+    return replace(table, header=replace(table.header, action_size=size, attributes=_attributes_of(table)))
+
+
+def _attributes_of(table: EpisodeTable) -> dict[str, Any]:
+    """The table's attributes. If some describe values, another one lists the columns that were rescaled."""
+    attributes = table.header.attributes
+    # A scaling's rows are shifts, scales and bounds. Values that were only clipped keep their meaning.
+    changed = [name for name, rows in table.scalings.items() if rows[0].any() or (rows[1] != 1).any()]
+    changed += ["rewards"] * (not np.array_equal(table.reward_map, PLAIN_REWARDS))
+    if not changed or not attributes.keys() & _ABOUT_VALUES:
+        return attributes
+    return attributes | {CHANGED_BY_VIEW: list(dict.fromkeys([*table.header.changed_by_view, *changed]))}
 
 
 def recording_of(view: View) -> Recording:

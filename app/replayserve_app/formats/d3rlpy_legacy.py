@@ -13,13 +13,16 @@ import numpy as np
 from ..model import Array, StoredEpisodes, Warnings
 from ._containers.input import Input
 from ._containers.names import present, without
+from ._containers.notes import NOTES
 from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, load_scalar, reaches_limit, require, unused_option
+from ._reading.notes import with_notes
 from ._reading.structure import LATE_REWARD, SAME_ROW, FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter, losses
 from ._writing.episodes import as_vectors, late_rewards, observation_names, walk
+from ._writing.hdf5 import write_notes
 
 _COLUMNS = ("observations", "actions", "rewards")
 _OPTIONS = ("stored_reward_timing", "max_episode_steps")
@@ -52,7 +55,9 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     discrete = None if declared is None else bool(load_scalar("discrete_action", declared))
     run = Run(present(arrays, *_COLUMNS), extras, terminals, ends, ends & ~terminals)
     attributes = nested(without(others, *extras))
-    return FileStructure([run], alignment, warnings, discrete_action=discrete, attributes=attributes)
+    structure = FileStructure([run], alignment, warnings, discrete_action=discrete, attributes=attributes)
+    is_realigned = alignment.final_row and "version" in arrays
+    return with_notes(structure, file.hdf5.attrs.get(NOTES), is_realigned=is_realigned)
 
 
 def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
@@ -100,6 +105,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     flagged = np.ones(len(records), bool)
     flagged[-1] = records["terminated"][-1] or records["truncated"][-1] or len(records) == 1
     with h5py.File(path, "w") as file:
+        write_notes(file, source)
         file["discrete_action"] = header.discrete_action
         if not late:
             file["version"] = "1.0"
@@ -121,4 +127,4 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
 
 
 FORMAT = Format("d3rlpy_legacy", ("hdf5",), _recognises, _read, _OPTIONS)
-EXPORTER = Exporter(".h5", _losses, _write)
+EXPORTER = Exporter(".h5", _losses, _write, losses.as_d3rlpy_reads)

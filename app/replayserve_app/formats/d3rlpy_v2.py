@@ -9,17 +9,21 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ..model import StoredEpisodes
+from ..model import StoredEpisodes, Warnings
+from ..schema import is_whole
 from ..stopping import check_wanted
 from ._containers.input import Input
 from ._containers.names import branch, natural_order, present, without
+from ._containers.notes import NOTES
 from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_scalar, require
+from ._reading.notes import with_notes
 from ._reading.structure import EPISODE_ROWS, FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter, losses
 from ._writing.episodes import by_episode, observation_names, walk
+from ._writing.hdf5 import write_notes
 
 
 def _recognises(file: Input) -> bool:
@@ -36,7 +40,22 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     episodes = _stacked(file, keys, count) if stacked else _numbered(arrays, keys, count)
     runs = [_run(episode, f"episode {i}") for i, episode in enumerate(episodes)]
     alignment, version = chosen_alignment(options), nested(branch(arrays, "version", "version"))
-    return FileStructure(runs, alignment, row_numbering=EPISODE_ROWS, tuples=keys, attributes=version)
+    structure = FileStructure(runs, alignment, row_numbering=EPISODE_ROWS, tuples=keys, attributes=version)
+    structure = with_notes(structure, file.hdf5.attrs.get(NOTES), is_realigned=alignment.final_row)
+    if options.discrete_action is None and structure.discrete_action is None:
+        _warn_if_whole([run.columns["actions"] for run in runs], structure.warnings)
+    return structure
+
+
+def _warn_if_whole(actions: list[Rows], warnings: Warnings) -> None:
+    """The file does not say which kind its actions are. d3rlpy takes whole floats for discrete ones."""
+    are_floats = all(rows.dtype.kind == "f" for rows in actions)
+    if are_floats and all(is_whole(block).all() for rows in actions for block in rows.blocks()):
+        warnings.add(
+            "discrete_suspected",
+            "The actions are floats and were read as continuous, but all are whole numbers, which d3rlpy "
+            "takes as discrete. If they are, as for DQN, set the option discrete_action=true.",
+        )
 
 
 def _members(arrays: dict[str, Rows], stored: str, name: str) -> dict[str, str]:
@@ -107,6 +126,7 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     keys = {"observations": "observations_{}"} if names == ["observations"] else keys
     keys |= {"actions": "actions_{}", "rewards": "rewards_{}"}
     with h5py.File(path, "w") as file:
+        write_notes(file, source)
         file["columns"] = ["observations", "actions", "rewards", "terminated"]
         file["num_episodes"] = len(records)
         file["version"] = "2.1"
@@ -124,4 +144,4 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
 
 
 FORMAT = Format("d3rlpy_v2", ("hdf5",), _recognises, _read, ("stored_reward_timing",))
-EXPORTER = Exporter(".h5", _losses, _write)
+EXPORTER = Exporter(".h5", _losses, _write, losses.as_d3rlpy_reads)

@@ -1,13 +1,18 @@
-"""Writes a dataset in a named format, and refuses if that would lose data without the caller's consent."""
+"""Writes a dataset in a named format, and names what that loses. Losing steps' data needs consent."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from replayserve.errors import InvalidRequest
+from replayserve.info import export_warning
 
-from ..model import StoredEpisodes
+from ..model import Header, StoredEpisodes
 from ..schema import name_flaw
 from ._writing import Exporter
 from .registry import WRITERS
+
+Warn = Callable[[dict[str, Any]], object]  # takes a warning in the form that a dataset's have
 
 
 def file_suffix(format: str) -> str:
@@ -15,10 +20,18 @@ def file_suffix(format: str) -> str:
     return _exporter(format).suffix
 
 
-def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = False) -> list[Path]:
+def download_name(name: str, header: Header, format: str) -> str:
+    """The name of the file or folder that a download of the dataset `name` has."""
+    exporter = _exporter(format)
+    return exporter.stem(name, header) + exporter.suffix
+
+
+def write(
+    source: StoredEpisodes, path: Path, format: str, *, lossy: bool = False, warn: Warn | None = None
+) -> list[Path]:
     """Write `source` to `path`, and return the top-level paths that were made, with `path` first.
 
-    A refusal comes before anything is written.
+    A refusal comes before anything is written. Afterwards, `warn` is called for each thing that was lost.
     """
     exporter = _exporter(format)
     if not len(source.episodes):
@@ -29,12 +42,18 @@ def write(source: StoredEpisodes, path: Path, format: str, *, lossy: bool = Fals
             f"No file can hold the column name {name!r:.100}. Read the episodes, and create a dataset "
             "from them under another column name."
         )
-    if not lossy and (losses := exporter.losses(source)):
+    losses = exporter.losses(source) if warn or not lossy else []
+    if losses and not lossy:
         raise InvalidRequest(
             f"Writing this dataset as {format} would lose: {'; '.join(losses)}. "
             "Set lossy to accept that, or choose d4rl, which keeps everything."
         )
-    return exporter.write(source, path)
+    written = exporter.write(source, path)
+    if warn:
+        for code, phrases in (("accepted_loss", losses), ("not_exported", exporter.minor_losses(source))):
+            for phrase in phrases:
+                warn(export_warning(code, f"The {format} export loses {phrase}."))
+    return written
 
 
 def _exporter(format: str) -> Exporter:

@@ -1,6 +1,7 @@
 """Whole datasets in and out: upload, append, copy, export and delete."""
 
 import asyncio
+import json
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
@@ -27,6 +28,8 @@ from .datasets import queried_view, view_of
 router = APIRouter(prefix="/v1/datasets", tags=["transfers"])
 
 Result = TypeVar("Result")
+
+_WARNINGS_BYTES = 3000  # By default, nginx refuses a reply whose head is over 4 KB.
 
 
 class AppendQuery(ReaderOptions):
@@ -163,21 +166,44 @@ class _Export(FileResponse):
             await super().__call__(scope, receive, send_unless_abandoned)
 
 
+def _warnings_header(warnings: list[dict[str, Any]]) -> str:
+    """JSON in printable ASCII, whatever names the messages quote. Long messages are cut until it fits."""
+    longest = max(len(warning["message"]) for warning in warnings)
+    while True:
+        cut = [each | {"message": _shortened(each["message"], longest)} for each in warnings]
+        text = json.dumps(cut, separators=(",", ":"))
+        if len(text) <= _WARNINGS_BYTES or not longest:
+            return text
+        longest = longest * 9 // 10
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
+
+
 @router.get(
     "/{name}/export", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
 )
 async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Request) -> Response:
-    """A file. Formats of several files come as a zip, with the header `X-Replayserve-Bundle`."""
+    """A file. Formats of several files come as a zip, with the header `X-Replayserve-Bundle`.
+
+    If anything was lost, the header `X-Replayserve-Warnings` names it, as a JSON list of warnings.
+    """
+    warnings: list[dict[str, Any]] = []
     jobs, view = context_of(request).jobs, await queried_view(request, name, query)
     async with AsyncExitStack() as stack:
         scratch = await stack.enter_async_context(scratch_folder(request, is_export=True))
-        work = partial(transfers.export, view, name, query.format, scratch, lossy=query.lossy)
+        work = partial(
+            transfers.export, view, name, query.format, scratch, lossy=query.lossy, warn=warnings.append
+        )
         async with jobs.slot(request, None):
             path, is_bundle = await jobs.run(request, work, scratch)
         await jobs.count_scratch(request, scratch)  # it counts until the client has read the whole file
         headers = {"accept-ranges": "none", "x-content-type-options": "nosniff"}
         if is_bundle:
             headers["x-replayserve-bundle"] = "zip"
+        if warnings:
+            headers["x-replayserve-warnings"] = _warnings_header(warnings)
         reply = _Export(path, headers=headers, media_type="application/octet-stream", filename=path.name)
         reply.cleanup, reply.left = stack.pop_all(), departure(request)
     return reply

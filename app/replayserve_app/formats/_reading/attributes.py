@@ -14,16 +14,31 @@ MAX_VALUES = 128  # This applies to each array or mapping.
 MAX_TEXT = 16 << 10
 MAX_DEPTH = 16
 MAX_TOTAL = 64 << 10
+# An export to Minari needs these whole, so each has a room of its own, in which only its size counts.
+_SPACES = ("observation_space", "action_space")
+MAX_SPACE = 1 << 20
 
 
 def as_attributes(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Convert `metadata`, replacing large values by a description. Converting the result changes nothing."""
     attributes, room = {}, MAX_TOTAL
+    spaces = {key: space for key in _SPACES if (space := _whole_space(metadata.get(key)))}
     for key, value in _plain(metadata, 0).items():
         size = len(json.dumps(value))
         attributes[key] = value if size <= max(room, 64) else f"<{size} characters>"
-        room -= len(json.dumps(attributes[key]))
-    return attributes
+        room -= 0 if key in spaces else len(json.dumps(attributes[key]))
+    return attributes | spaces
+
+
+def _whole_space(value: Any) -> dict[str, Any] | None:
+    """A serialised Gymnasium space as strict JSON, unless `value` is something else or is too large."""
+    if not isinstance(value, dict) or "type" not in value:
+        return None
+    try:
+        text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+    except (TypeError, ValueError):
+        return None
+    return json.loads(text, parse_constant=lambda name: str(float(name))) if len(text) <= MAX_SPACE else None
 
 
 def nested(arrays: Mapping[str, Rows]) -> dict[str, Any]:

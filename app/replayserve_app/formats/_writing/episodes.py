@@ -46,6 +46,14 @@ def values_of(source: StoredEpisodes, name: str, lengths: Array | None = None) -
         yield source.read(name, episodes, steps)
 
 
+def implied_action_size(source: StoredEpisodes) -> int:
+    """The `action_size` that the actions have if nothing declares one."""
+    width = source.header.columns["actions"].width
+    if not source.header.discrete_action or width != 1:
+        return width
+    return max(int(block.max(initial=0)) for block in values_of(source, "actions")) + 1
+
+
 def has_final_values(source: StoredEpisodes, name: str) -> bool:
     """Whether any final row of the column is other than zeros."""
     lengths, size = source.episodes["length"], rows_per_piece([source.header.columns[name]])

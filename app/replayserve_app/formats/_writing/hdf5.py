@@ -5,11 +5,21 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...model import Array, Column
+from ...model import Array, Column, StoredEpisodes
+from .._containers.notes import NOTES, Notes
+from .episodes import implied_action_size
 
 
 def hdf5_dtype(column: Column) -> np.dtype[Any]:
     return h5py.string_dtype() if column.is_text else column.dtype
+
+
+def write_notes(file: h5py.File, source: StoredEpisodes) -> None:
+    notes = Notes.of(source.header)
+    # In release 0.1.0 an append could exceed the declared size, and such a file would be refused.
+    if notes.action_size and source.header.columns["actions"].width == 1:
+        notes.action_size = max(notes.action_size, implied_action_size(source))
+    file.attrs[NOTES] = notes.model_dump_json(exclude_defaults=True)
 
 
 def for_hdf5(rows: Array) -> Array:

@@ -4,14 +4,19 @@ A function for a kind of loss returns phrases that complete "Writing this datase
 is empty if the data at hand has nothing of that kind.
 """
 
+import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from ...model import Array, StoredEpisodes
+from ...model import CHANGED_BY_VIEW, Array, StoredEpisodes
 from ...schema import is_whole
 from .._containers.names import listed
-from .episodes import extra_names, has_final_values, observation_names, values_of
+from .episodes import extra_names, has_final_values, implied_action_size, observation_names, values_of
+
+# What an import puts in place of an attribute that is too large to keep, such as "<float32[256, 17]>".
+_DESCRIPTION = re.compile(r"<(?:[0-9]+ (?:characters|values)|\w+\[[0-9, ]*\]|nested too deeply)>")
 
 
 def _episodes(affected: Array, words: str) -> list[str]:
@@ -108,3 +113,73 @@ def discreteness(source: StoredEpisodes, lengths: Array) -> list[str]:
     if guessed == source.header.discrete_action:
         return []
     return [f"the fact that the actions are {'continuous' if guessed else 'discrete'}"]
+
+
+def was_too_large(value: Any) -> bool:
+    """Whether an attribute only describes a value that the import did not keep."""
+    return isinstance(value, str) and bool(_DESCRIPTION.fullmatch(value))
+
+
+def named_attributes(keys: list[str]) -> list[str]:
+    return [f"the attributes {listed(keys)}"] if keys else []
+
+
+def attributes(source: StoredEpisodes, kept: Collection[str] = ()) -> list[str]:
+    stated = (key for key, value in source.header.attributes.items() if value is not None)
+    return named_attributes([key for key in stated if key not in (*kept, CHANGED_BY_VIEW)])
+
+
+def splits(source: StoredEpisodes, kept: Collection[str] = ()) -> list[str]:
+    names = [name for name in source.header.splits if name not in kept]
+    return [f"the splits {listed(names)}"] if names else []
+
+
+def action_parts(source: StoredEpisodes) -> list[str]:
+    parts = source.header.action_parts
+    return [f"the action_parts {listed(parts)} (the actions stay one vector)"] if parts else []
+
+
+def action_size(source: StoredEpisodes, consequence: str = "a reader finds") -> list[str]:
+    """The loss of an `action_size` that is not the one which the actions themselves imply."""
+    declared, implied = source.header.action_size, implied_action_size(source)
+    return [f"the action_size of {declared} ({consequence} {implied})"] * (declared not in (None, implied))
+
+
+def first_timesteps(source: StoredEpisodes) -> list[str]:
+    late = np.array(list(source.header.first_timesteps.values()))
+    return _episodes(late, "the timesteps of {} whose start a buffer had evicted (they count from 0)")
+
+
+def everything_but_steps(source: StoredEpisodes) -> list[str]:
+    """The minor losses of a format that is a plain table of numbers."""
+    return [
+        *attributes(source),
+        *splits(source),
+        *action_size(source),
+        *action_parts(source),
+        *first_timesteps(source),
+    ]
+
+
+def nul_characters(source: StoredEpisodes) -> list[str]:
+    """The loss in HDF5, whose strings end at a NUL."""
+    texts, rows = source.header.columns.items(), source.episodes["length"] + 1
+    changed = [
+        name
+        for name, column in texts
+        if column.is_text
+        and any("\0" in text for block in values_of(source, name, rows) for text in set(block) if text)
+    ]
+    return [f"the NUL characters in {listed(changed)} (they become U+FFFD)"] if changed else []
+
+
+def as_d3rlpy_reads(source: StoredEpisodes) -> list[str]:
+    """The minor losses of d3rlpy's formats. The export notes the rest, but d3rlpy 2 goes by the actions."""
+    header, first = source.header, np.where(np.arange(len(source.episodes)), 0, source.episodes["length"])
+    seems_discrete = all(is_whole(block).all() for block in values_of(source, "actions", first))
+    is_mistaken = seems_discrete and not header.discrete_action
+    return [
+        *["for d3rlpy, the fact that the actions are continuous (it goes by whole numbers)"] * is_mistaken,
+        *(action_size(source, "d3rlpy finds") if header.columns["actions"].width == 1 else []),
+        *first_timesteps(source),
+    ]

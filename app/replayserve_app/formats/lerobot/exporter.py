@@ -13,12 +13,14 @@ from replayserve._arrays.lerobot import NUMBERING, Feature, features_of
 from ...model import StoredEpisodes
 from .._containers.names import listed
 from .._writing import Exporter, losses
-from .._writing.episodes import has_final_values, values_of
+from .._writing.episodes import has_final_values, values_of, walk
 from .layout import CHUNK_FILES, DATA_MEGABYTES, DATA_PATH, VIDEO_MEGABYTES, VIDEO_PATH
 from .remuxing import can_remux, write_videos
 from .statistics import Statistics
 
 _DEFAULT_FPS = 30  # LeRobot needs a rate, and most other formats record none
+_KEPT_ATTRIBUTES = ("fps", "robot_type")
+_FROM_LEROBOT = ("codebase_version", "features", "names")  # attributes that describe the features
 
 
 def _features(source: StoredEpisodes) -> dict[str, Feature]:
@@ -59,6 +61,35 @@ def _losses(source: StoredEpisodes) -> list[str]:
     ]
 
 
+def _minor_losses(source: StoredEpisodes) -> list[str]:
+    header = source.header
+    kept = [*_KEPT_ATTRIBUTES, *_FROM_LEROBOT * ("codebase_version" in header.attributes)]
+    return [
+        *losses.attributes(
+            source, [key for key in kept if key != "fps" or header.attributes.get(key) == _fps(source)]
+        ),
+        *losses.splits(source, dict(_ranges(header.splits))),
+        *losses.action_size(source),
+        *losses.first_timesteps(source),
+        *["the recorded timestamps (they become frame_index / fps)"] * _has_own_timestamps(source),
+    ]
+
+
+def _has_own_timestamps(source: StoredEpisodes) -> bool:
+    """Whether LeRobot's `timestamp`, which is made anew, differs by more than LeRobot's own tolerance."""
+    header, fps = source.header, _fps(source)
+    feature = features_of(header.columns, header.attributes, header.action_parts).get("timestamp")
+    return feature is not None and any(
+        not np.allclose(source.read(feature.name, episodes, steps).T, steps / fps, rtol=1e-6, atol=1e-4)
+        for _, episodes, steps in walk(source, source.episodes["length"])
+    )
+
+
+def _fps(source: StoredEpisodes) -> float:
+    recorded = source.header.attributes.get("fps")
+    return recorded if isinstance(recorded, int | float) and recorded > 0 else _DEFAULT_FPS
+
+
 def _read_back_shape(feature: Feature) -> tuple[int, ...]:
     """A row of one number loses only an axis, which does not count."""
     return feature.column.shape if feature.shape == (1,) else feature.shape
@@ -67,8 +98,7 @@ def _read_back_shape(feature: Feature) -> tuple[int, ...]:
 def _write(source: StoredEpisodes, path: Path) -> list[Path]:
     from .tables import write_episodes, write_steps, write_tasks  # This is late, as pyarrow is slow to load.
 
-    recorded_fps, features = source.header.attributes.get("fps"), _features(source)
-    fps = recorded_fps if isinstance(recorded_fps, int | float) and recorded_fps > 0 else _DEFAULT_FPS
+    fps, features = _fps(source), _features(source)
     places: dict[str, list[Any]] = {}  # columns of the table of episodes
     described = {}
     for key, feature in features.items():
@@ -120,4 +150,4 @@ def _ranges(splits: Mapping[str, list[int]]) -> Iterator[tuple[str, str]]:
             yield name, f"{numbers[0]}:{numbers[-1] + 1}"
 
 
-EXPORTER = Exporter("", _losses, _write)
+EXPORTER = Exporter("", _losses, _write, _minor_losses)

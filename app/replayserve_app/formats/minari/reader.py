@@ -18,10 +18,12 @@ from .._containers.encoded import JPEG_START, encoded_images
 from .._containers.images import decode, frame_by_frame
 from .._containers.input import Input
 from .._containers.names import branch, by_group, is_under, natural_order, without
+from .._containers.notes import NOTES
 from .._containers.rows import Rows, end_to_end
 from .._containers.texts import as_text, flaw_of_text, holds_text
 from .._reading.base_options import BaseOptions
 from .._reading.checks import common_length, load_flags, require
+from .._reading.notes import with_notes
 from .._reading.structure import OBSERVATION_ROWS, ONE_MORE_OBSERVATION, FileStructure, Format, Run
 from .spaces import Spaces
 
@@ -96,7 +98,8 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         raise BadFile(f"is incomplete: its metadata counts {stated} episodes, but it has {len(episodes)}")
 
     runs = [_run(episodes[name], name, spaces) for name in sorted(episodes, key=natural_order)]
-    return FileStructure(
+    notes = metadata.pop(NOTES, None)
+    structure = FileStructure(
         runs,
         ONE_MORE_OBSERVATION,
         row_numbering=OBSERVATION_ROWS,
@@ -105,6 +108,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
         tuples=spaces.tuples,
         attributes=metadata | spaces.parsed,
     )
+    return with_notes(structure, notes)
 
 
 def _load_metadata(paths: list[Path]) -> dict[str, Any]:

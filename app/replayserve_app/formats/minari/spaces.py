@@ -2,15 +2,50 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from replayserve.errors import BadFile
 
-_ROOTS = {"observation_space": "observations", "action_space": "actions"}
+from .._reading.attributes import MAX_VALUES
+
+Space = dict[str, Any]
+
+ROOTS = {"observation_space": "observations", "action_space": "actions"}
 _TUPLE_MEMBER = re.compile(r"_index_([0-9]+)")
+
+
+def branches_and_leaves(name: str, space: Space) -> Iterator[tuple[str, Space]]:
+    """Yield `space` and all spaces within it, each under the name that its column or branch would have."""
+    kind = space["type"]
+    yield name, space
+    if kind in ("Tuple", "Dict"):
+        for key, member in enumerate(space["subspaces"]) if kind == "Tuple" else space["subspaces"].items():
+            yield from branches_and_leaves(f"{name}/{key}", member)
+
+
+def shape_of(space: Mapping[str, Any]) -> tuple[int, ...] | None:
+    """The shape of one value, if that is an array or a number."""
+    if space["type"] == "Box":
+        return tuple(map(int, space["shape"]))
+    if space["type"] == "MultiDiscrete":
+        return np.shape(space["nvec"])
+    if space["type"] == "MultiBinary":
+        return tuple(map(int, np.atleast_1d(space["n"])))
+    return () if space["type"] == "Discrete" else None
+
+
+def _compact(bounds: Any) -> Any:
+    """Cut many bounds down to what broadcasts to them, which for most images is one number."""
+    values = np.array(bounds, object)  # These stay the file's own integers and floats.
+    if values.size <= MAX_VALUES:
+        return bounds
+    for axis in range(values.ndim):
+        first = values.take([0], axis)
+        values = first if (values == first).all() else values
+    return values.item() if values.size == 1 else values.tolist()
 
 
 class Spaces:
@@ -21,30 +56,24 @@ class Spaces:
         self.shapes: dict[str, tuple[int, ...]] = {}  # The keys are column names.
         self.tuples: list[str] = []
         self._dicts: set[str] = set()
-        for key, root in _ROOTS.items():
+        for key, root in ROOTS.items():
             if metadata.get(key) is not None:
                 try:
                     self.parsed[key] = json.loads(metadata[key])
-                    self._add(root, self.parsed[key])
+                    for name, space in branches_and_leaves(root, self.parsed[key]):
+                        self._add(name, space)
                 except (ValueError, TypeError, KeyError, AttributeError) as error:
                     raise BadFile(f"has an {key} that cannot be understood ({error!r})") from error
 
-    def _add(self, name: str, space: dict[str, Any]) -> None:
-        kind = space["type"]
-        if kind == "Tuple":
+    def _add(self, name: str, space: Space) -> None:
+        if space["type"] == "Tuple":
             self.tuples.append(name)
-            for i, member in enumerate(space["subspaces"]):
-                self._add(f"{name}/{i}", member)
-        elif kind == "Dict":
+        elif space["type"] == "Dict":
             self._dicts.add(name)
-            for key, member in space["subspaces"].items():
-                self._add(f"{name}/{key}", member)
-        elif kind == "Box":
-            self.shapes[name] = tuple(map(int, space["shape"]))
-        elif kind == "MultiDiscrete":
-            self.shapes[name] = np.shape(space["nvec"])
-        elif kind == "MultiBinary":
-            self.shapes[name] = tuple(map(int, np.atleast_1d(space["n"])))
+        elif space["type"] != "Discrete" and (shape := shape_of(space)) is not None:
+            self.shapes[name] = shape
+        if space["type"] == "Box":
+            space |= {key: _compact(space[key]) for key in ("low", "high") if key in space}
 
     @property
     def action_size(self) -> int | None:

@@ -78,4 +78,4 @@ def _cells(parts: list[Array], row: int) -> list[object]:
     return [cell for part in parts for cell in part[row].tolist()]
 
 
-EXPORTER = Exporter(".csv", _losses, _write)
+EXPORTER = Exporter(".csv", _losses, _write, losses.everything_but_steps)

@@ -113,4 +113,4 @@ def _rows(source: StoredEpisodes, game: _Game, dtype: np.dtype[Any], episodes: A
     return np.concatenate([their_moves, own_move[:, None]], axis=1)[np.column_stack([moved, is_step])]
 
 
-EXPORTER = Exporter(".npy", _losses, _write)
+EXPORTER = Exporter(".npy", _losses, _write, losses.everything_but_steps)
