@@ -8,6 +8,8 @@ import pytest
 
 from formats.support import file_f, write_hdf5
 from replayserve.info import ExportWarning
+from replayserve_app.cli.local import convert
+from replayserve_app.cli.remote import download
 
 
 def test_the_sdk_warns_and_returns_the_losses(client, name, tmp_path):
@@ -20,6 +22,18 @@ def test_the_sdk_warns_and_returns_the_losses(client, name, tmp_path):
     assert (first["code"], last["code"]) == ("accepted_loss", "not_exported") and "'env'" in last["message"]
     assert pickle.loads(pickle.dumps(path)) == tmp_path / "out.csv"
     assert not dataset.dump(tmp_path / "out.hdf5").warnings
+
+
+def test_the_command_line_names_the_losses(server, client, name, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    client.upload(name, source := write_hdf5(tmp_path / "f", file_f()))
+    convert(str(source), tmp_path / "a", "minari", lossy=True)
+    converted = capsys.readouterr()
+    download(name, tmp_path / "b", "minari", lossy=True, url=server.url)
+    for printed, id in ((converted, "a-v0"), (capsys.readouterr(), "b-v0")):
+        assert printed.out.splitlines()[0] == str(tmp_path / id)
+        assert printed.err.count("the last step of 2 episodes") == printed.err.count("minari_id") == 1
+        assert json.loads((tmp_path / id / "data/metadata.json").read_text())["dataset_id"] == id
 
 
 def test_a_changed_string_is_named(client, name, tmp_path):

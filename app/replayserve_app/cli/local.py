@@ -1,6 +1,7 @@
 """Commands that need no running server: `inspect` and `convert` for files, `verify` for a data folder."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from replayserve._arrays.nesting import in_branch
-from replayserve._http.downloads import put_in_place
+from replayserve._http.placing import put_in_place
 from replayserve._urls import source_name
 from replayserve.errors import InvalidRequest
 
@@ -129,14 +130,18 @@ def convert(
         raise InvalidRequest(f"the folder {folder} does not exist")
     with _imported(source, option, folder) as (view, scratch):
         (scratch / "out").mkdir()
-        written = formats.write(source_of(view), scratch / "out" / destination.name, to, lossy=lossy)
+        lost: list[dict[str, Any]] = []
+        target = scratch / "out" / destination.name
+        written = formats.write(source_of(view), target, to, lossy=lossy, warn=lost.append)
         for path in written:
             check_free(folder / path.name, overwrite)
         for path in written:
-            put_in_place(path, folder / path.name)
-            print(folder / path.name)
+            print(placed := put_in_place(path, folder / path.name))
+            lost += placed.warnings
         for warning in view.commit.warnings:
             print("warning:", format_warning(warning))
+        for warning in lost:
+            print("warning:", format_warning(warning), file=sys.stderr)
 
 
 def verify(

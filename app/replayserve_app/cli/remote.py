@@ -1,6 +1,8 @@
 """Commands for a running server."""
 
 import json
+import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,7 @@ import typer
 from replayserve import Client
 from replayserve._urls import source_name
 from replayserve.errors import InvalidRequest
+from replayserve.info import ExportWarning
 
 from ..text import format_size, format_table, format_warning, parse_pairs, printable
 from .arguments import FORMAT_HELP, AsJson, Lossy, Overwrite, ReaderPairs, Token, Url, check_free
@@ -78,7 +81,12 @@ def download(
         recipe = dict(json.loads(view or "{}"))
     except (ValueError, TypeError) as error:
         raise InvalidRequest(f"--view must be a JSON object: {error}") from None
-    print(Client(url, token).dataset(name).view(**recipe).dump(path, format, lossy=lossy))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ExportWarning)
+        written = Client(url, token).dataset(name).view(**recipe).dump(path, format, lossy=lossy)
+    print(written)
+    for warning in written.warnings:
+        print("warning:", format_warning(warning), file=sys.stderr)
 
 
 def rm(
