@@ -146,10 +146,11 @@ def test_an_unversioned_path_in_minaris_folder_becomes_a_link(client, door, name
     assert client.upload(f"{name}-again", root / "mine").fingerprint == door.fingerprint
 
 
-def test_an_unversioned_path_elsewhere_is_the_dataset_itself(door, tmp_path):
+@pytest.mark.parametrize("place", ["out", "root/.hidden"])
+def test_an_unversioned_path_that_minari_does_not_list_is_the_dataset_itself(door, tmp_path, place):
     with pytest.warns(ExportWarning, match=ID):
-        assert door.dump(tmp_path / "out", "minari") == tmp_path / "out"
-    assert minari.MinariDataset(tmp_path / "out/data").id == ID
+        assert door.dump(tmp_path / place, "minari") == tmp_path / place
+    assert minari.MinariDataset(tmp_path / place / "data").id == ID
 
 
 def test_attributes_that_would_break_minari_are_named(root, tmp_path):

@@ -53,10 +53,11 @@ def put_in_place(export: Path, path: Path) -> ExportedPath:
 
 
 def _within_minari(path: Path) -> str | None:
-    """The path below the folder in which Minari keeps its datasets, if it is there."""
+    """The path below the folder in which Minari keeps its datasets, if it is there and is not hidden."""
     root = Path(os.environ.get("MINARI_DATASETS_PATH", os.path.expanduser("~/.minari/datasets"))).resolve()
     parent = path.parent.resolve()
-    return (parent / path.name).relative_to(root).as_posix() if parent.is_relative_to(root) else None
+    parts = (parent / path.name).relative_to(root).parts if parent.is_relative_to(root) else ()
+    return "/".join(parts) if parts and not any(part.startswith(".") for part in parts) else None
 
 
 def _is_link_to_data(path: Path) -> bool:
