@@ -1,4 +1,4 @@
-# Targets: cpu (the default) and cuda. To add Ray: --build-arg EXTRAS=robots,ray
+# Targets: cpu (the default) and cuda. To add Ray: --build-arg EXTRAS=remote,robots,ray
 ARG PYTHON_VERSION=3.11
 
 FROM python:${PYTHON_VERSION}-slim AS wheel
@@ -31,12 +31,12 @@ FROM base AS cuda
 # This layer is gigabytes, so it comes before anything that changes with the source.
 ARG TORCH="torch>=2.4"
 RUN pip install "${TORCH}"
-ARG EXTRAS=robots
+ARG EXTRAS=remote,robots
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[gpu,${EXTRAS}]"
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 
 FROM base AS cpu
-ARG EXTRAS=robots
+ARG EXTRAS=remote,robots
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(echo /wheel/*.whl)[${EXTRAS}]"
 USER 10001:10001

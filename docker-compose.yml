@@ -18,6 +18,17 @@ services:
       REPLAYSERVE_ALLOWED_HOSTS: replayserve
       REPLAYSERVE_TOKEN: ${REPLAYSERVE_TOKEN:-}
       REPLAYSERVE_READ_TOKEN: ${REPLAYSERVE_READ_TOKEN:-}
+      # For ids and URLs in the command. Each is passed on only if it is set.
+      HF_TOKEN:
+      HF_ENDPOINT:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_SESSION_TOKEN:
+      AWS_DEFAULT_REGION:
+      AWS_ENDPOINT_URL:
+      FSSPEC_GS_TOKEN:
+      STORAGE_EMULATOR_HOST:
+      MINARI_REMOTE:
     volumes:
       - ./datasets:/datasets:ro
       - store:/data

@@ -10,7 +10,7 @@ from ._names import as_name, default_name
 MINARI = "minari:"
 _REMOTE = re.compile(rf"[a-z][a-z0-9+.-]*://|{MINARI}", re.IGNORECASE)
 # A password may hold an unescaped "/", "?" or "#". It then shows as a colon that no port number follows.
-_USERINFO = re.compile(r"(?<=://)(?:[^/?#]*|[^/?#\[:]*:(?!\d+(?:[/?#]|$)).*)@", re.DOTALL)
+_USERINFO = re.compile(r"(?:[^/?#]*|[^/?#\[:]*:(?!\d+(?:[/?#]|$)).*)@", re.DOTALL)
 _SUFFIX = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{1,7}$")
 _INNER_FOLDER = re.compile(r"data|replay_logs|\d+\.\d+\.\d+")
 
@@ -26,13 +26,14 @@ def scheme_of(url: str) -> str:
 
 def public_url(url: str) -> str:
     """The URL without its user, password, query and fragment, any of which may be secret."""
-    return re.split("[?#]", _USERINFO.sub("", url, count=1))[0]
+    scheme, slashes, rest = url.partition("://")
+    userinfo = _USERINFO.match(rest)
+    return re.split("[?#]", scheme + slashes + rest[userinfo.end() if userinfo else 0 :])[0]
 
 
 def without_secrets(text: str) -> str:
     """A message in which each URL is public. Libraries also quote a URL's path and query by themselves."""
-    text = re.sub(r"\w+://[^\s'\"]*@\S*", lambda url: _USERINFO.sub("", url[0], count=1), text)
-    return re.sub(r"(/[^\s?]*)\?[^\s'\")]*[^\s'\"):,;.]", r"\1", text)
+    return re.sub(r"""[^\s'"]+""", lambda word: public_url(word[0]) if "/" in word[0] else word[0], text)
 
 
 def source_name(source: str) -> str:

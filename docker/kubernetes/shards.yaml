@@ -1,5 +1,5 @@
 # Shards of the store in writer.yaml on a KubeRay cluster, at http://replayserve-sharded:8000.
-# Every pod runs one image, built with --build-arg EXTRAS=robots,ray.
+# Every pod runs one image, built with --build-arg EXTRAS=remote,robots,ray.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

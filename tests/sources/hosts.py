@@ -58,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
         for pattern, answer in {
             r"/web/(.*)": self.web,
             r"/moved/(.*)": lambda _, rest: self.redirect(f"/web/{rest}?Signature=hidden-by-redirect"),
-            r"/hub/api/datasets/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+)/?(.*))?": self.hub_api,
+            r"/hub/api/datasets/([^/]+/?[^/]*)(?:/(revision|tree)/([^/]+)/?(.*))?": self.hub_api,
             r"/hub/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.*)": self.hub_file,
             r"/s3/([^/]+)/?(.*)": self.s3,
             r"/gs(/download)?/storage/v1/b/([^/]+)/o/?(.*)": self.google,

@@ -12,7 +12,7 @@ import pytest
 from harness import free_port
 from replayserve import BadFile, InvalidRequest, Unreachable
 from replayserve._storage import cache
-from replayserve._urls import public_url, source_name
+from replayserve._urls import public_url, source_name, without_secrets
 from replayserve_app.datasets.downloads import Downloads, cached
 from replayserve_app.datasets.remote import buckets
 from sources.hosts import contents
@@ -153,6 +153,11 @@ def test_credentials_are_sent_but_never_shown_or_stored(host, tmp_path, caplog):
         assert cause in (shown := refusal(source, kind)) and "secret" not in shown.replace("_secrets", "")
     assert "kept copy" in caplog.text and "secret" not in caplog.text
     assert b"secret" not in repr(contents(tmp_path / "cache")).encode()
+
+
+def test_a_librarys_message_loses_its_secrets():
+    message = "Why? No 'https://me:secret@h/a?secret' with url: /b?secret (refused)"
+    assert without_secrets(message) == "Why? No 'https://h/a' with url: /b (refused)"
 
 
 def test_the_hubs_revisions_and_token(host):

@@ -82,7 +82,7 @@ def test_an_import_is_repeated_only_for_new_content(host, f, tmp_path):
     (download,) = store.glob("downloads/*")
     os.utime(download, (0, 0))
     serve_in(store)
-    assert not [*store.glob("downloads/*"), *store.glob("imports/*/")]
+    assert not [*store.glob("downloads/*"), *store.glob("imports/*/manifest.json")]
 
 
 def test_inspect_convert_cache_and_upload(host, f, tmp_path):

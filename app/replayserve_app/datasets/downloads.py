@@ -225,4 +225,5 @@ def _cause(error: BaseException) -> str:
         elif "IncompleteRead" in type(inner).__name__ or "Payload" in type(inner).__name__:
             return "the connection was cut"
         inner = inner.__cause__ or (None if inner.__suppress_context__ else inner.__context__)
-    return without_secrets(str(error) or type(error).__name__)[:300]
+    wordless = "the host did not answer in time" if "Timeout" in type(error).__name__ else repr(error)
+    return without_secrets(str(error) or wordless)[:300]

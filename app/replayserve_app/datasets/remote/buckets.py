@@ -32,8 +32,8 @@ def list_files(url: str) -> Listing:
 
 
 def _list(bucket: Any, path: str) -> Listing:
-    # One object can be read without the right to list its bucket.
-    if (info := bucket.info(path, timeout=_ANSWER_SECONDS))["type"] == "file":
+    # One object can be read without the right to list its bucket. An empty one may just mark a folder.
+    if (info := bucket.info(path, timeout=_ANSWER_SECONDS))["type"] == "file" and info["size"]:
         return [_file(bucket, "", info)]
     return [
         _file(bucket, name.removeprefix(f"{path}/"), info)

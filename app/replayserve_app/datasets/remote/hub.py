@@ -21,7 +21,8 @@ def list_files(url: str) -> Listing:
     commit = HfApi().repo_info(repo, repo_type=kind, revision=place.revision, timeout=timeout).sha
     root = f"{constants.REPO_TYPES_URL_PREFIXES.get(kind, '')}{repo}@{commit}"
     web, files = Web(build_hf_headers()), []
-    for name, info in hub.find(f"{root}/{inner}".rstrip("/"), detail=True).items():
+    for name, found in hub.find(f"{root}/{inner}".rstrip("/"), detail=True).items():
+        info = found or hub.info(name)  # older releases give no details of a single file
         path = name.removeprefix(f"{root}/")
         read = partial(web.read, hf_hub_url(repo, path, repo_type=kind, revision=commit), None)
         version = info.get("blob_id") or commit

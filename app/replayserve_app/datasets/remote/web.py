@@ -20,7 +20,7 @@ from .files import Body, Changed, Listing, Refused, RemoteFile
 _TIMEOUTS = 10, 60  # seconds to connect, and seconds of silence
 _CHUNK_BYTES = 1 << 16  # a cut loses the chunk that was being read
 _MAX_PAGE_CHUNKS, _MAX_DEPTH = 1024, 16
-_PAGE_START = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|!--)", re.I)
+_PAGE_START = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)", re.I)
 _LINK = re.compile(r"""<a\s[^>]*?href=(["'])(.*?)\1""", re.IGNORECASE)
 _IS_PAGE = "the server sent a web page and not data, such as a login or an error; give the file's direct link"
 
