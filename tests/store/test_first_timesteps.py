@@ -55,6 +55,13 @@ def test_extend_keeps_them_in_a_format_that_earlier_releases_refuse(server, clie
     assert reopened.first_timesteps.tolist() == [[1, 2]]
 
 
+def test_a_d4rl_export_keeps_them(client, evicted, name, tmp_path):
+    path = evicted.dump(tmp_path / "a.hdf5")
+    assert client.upload(f"{name}-again", path).fingerprint == evicted.fingerprint
+    evicted.dump(tmp_path / "b.hdf5")
+    assert timesteps(client.upload(f"{name}-merged", tmp_path)) == [2, 3, 4] * 2
+
+
 def test_the_d3rlpy_adapter_finds_the_rewards_that_follow(evicted):
     pytest.importorskip("d3rlpy")
     from replayserve.adapters.d3rlpy import ReplayBuffer

@@ -6,11 +6,11 @@ same name. Every array in the group has a row per step, because D4RL's own loade
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import h5py
 import numpy as np
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from replayserve.errors import BadFile
 
@@ -23,7 +23,7 @@ from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, one_per_row, require, unused_option
 from ._reading.structure import FileStructure, Format, Run, chosen_alignment
-from ._writing import Exporter
+from ._writing import Exporter, losses
 from ._writing.episodes import extra_names, has_final_values, observation_names, walk
 from ._writing.hdf5 import for_hdf5, hdf5_dtype
 
@@ -43,6 +43,7 @@ class _Description(BaseModel):
     attributes: dict[str, Any]
     splits: dict[str, list[NonNegativeInt]]
     action_parts: dict[str, tuple[NonNegativeInt, PositiveInt]] = {}
+    first_timesteps: dict[NonNegativeInt, Annotated[int, Field(gt=0, lt=2**62)]] = {}
 
 
 def _recognises(file: Input) -> bool:
@@ -87,6 +88,8 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
     episodes = int(ends.sum())
     if any(max(members, default=0) >= episodes for members in description.splits.values()):
         raise BadFile(f"has splits that name more episodes than its {episodes}")
+    if max(description.first_timesteps, default=-1) >= episodes:
+        raise BadFile(f"has first timesteps for more episodes than its {episodes}")
 
     warnings = Warnings()
     for option in ("episode_ends", "max_episode_steps"):
@@ -109,6 +112,7 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
         tuples=description.tuples,
         attributes=description.attributes,
         splits={} if alignment.final_row else description.splits,  # Realigning can drop episodes.
+        first_timesteps={} if alignment.final_row else description.first_timesteps,
     )
 
 
@@ -143,6 +147,7 @@ def _describe(source: StoredEpisodes) -> _Description:
         attributes=header.attributes,
         splits=header.splits,
         action_parts={name: (start, stop) for name, (start, stop) in header.action_parts.items()},
+        first_timesteps=header.first_timesteps,
     )
 
 
@@ -191,4 +196,4 @@ def _write(source: StoredEpisodes, path: Path) -> list[Path]:
 
 
 FORMAT = Format("d4rl", ("hdf5", "npz"), _recognises, _read, flat.OPTIONS)
-EXPORTER = Exporter(".hdf5", lambda source: [], _write)
+EXPORTER = Exporter(".hdf5", lambda source: [], _write, losses.nul_characters)

@@ -12,7 +12,7 @@ from .mapping import FileMap
 
 logger = logging.getLogger("replayserve")
 
-_FORMAT_VERSIONS = (1, 2)
+_FORMAT_VERSIONS = (1, 2, 3)
 
 
 def store_folders(storage: Storage, *, on_any_machine: bool) -> list[Path]:

@@ -60,6 +60,7 @@ def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recor
     header = Header(
         name, stored, discrete, action_size, tuples, attributes, structure.splits, _action_parts(runs)
     )
+    header.first_timesteps = structure.first_timesteps
     steps = sum(run.length - alignment.final_row * int(run.ends.sum()) for run in runs)
     return Recording(header, pieces, max(1, steps), alignment.words, warnings, storage.words)
 

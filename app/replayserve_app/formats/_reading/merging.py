@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ def read_merged(
             key: value for key, value in shared if all(p.attributes.get(key) == value for p in parts)
         },
         splits=_all_splits(parts),
+        first_timesteps=_all_first_timesteps(parts),
     )
 
 
@@ -144,6 +146,15 @@ def _all_splits(parts: list[FileStructure]) -> dict[str, list[int]]:
             splits.setdefault(name, []).extend(first_episode + episode for episode in episodes)
         first_episode += _marked_episodes(part)
     return splits
+
+
+def _all_first_timesteps(parts: list[FileStructure]) -> dict[int, int]:
+    firsts = accumulate(map(_marked_episodes, parts), initial=0)
+    return {
+        first + episode: timestep
+        for first, part in zip(firsts, parts, strict=False)
+        for episode, timestep in part.first_timesteps.items()
+    }
 
 
 def _marked_episodes(part: FileStructure) -> int:

@@ -105,6 +105,7 @@ class FileStructure:
     tuples: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
     splits: dict[str, list[int]] = field(default_factory=dict)
+    first_timesteps: dict[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
