@@ -134,6 +134,7 @@ class Recording:
     alignment: str = "action"  # says in words where the source keeps the reward of an action
     warnings: Warnings = field(default_factory=Warnings)
     image_storage: str | None = None  # says in words how frames are stored, and what else could be chosen
+    mapping: dict[str, str | list[str]] = field(default_factory=dict)  # the source's column for each role
 
 
 class StoredEpisodes(Protocol):

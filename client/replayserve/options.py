@@ -238,7 +238,9 @@ class ReaderOptions(TypedDict, total=False):
         image_storage: How frames are stored: decoded, in the file's own encoding, compressed exactly, or as
             JPEG of quality 95, which is the only lossy choice.
         last_row: RLDS only. Whether an episode's last row is its final observation or a step.
-        columns: Robot formats only. A name, a glob or a list of them for a role, such as "observations".
+        columns: Logs and robot formats. A name, a glob or a list of them for a role, such as "observations".
+        layout: Logs only. Whether arrays are (steps, ...), (episodes, steps, ...) or (steps, envs, ...).
+        autoreset: With "next_step", drop the row that a Gymnasium 1.x vector environment emits after an end.
         merge: Read a folder of like files as one dataset, where they would otherwise be served apart.
     """
 
@@ -255,6 +257,8 @@ class ReaderOptions(TypedDict, total=False):
     image_storage: Literal["raw", "source", "zstd", "jpeg"] | None
     last_row: Literal["final", "step"] | None
     columns: Mapping[str, str | Sequence[str]] | None
+    layout: Literal["flat", "episode_first", "time_first"] | None
+    autoreset: Literal["next_step"] | None
     merge: bool | None
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from formats.support import load
 from replayserve.errors import BadFile
 from replayserve_app.formats import find_datasets, source_files
-from replayserve_app.formats._containers import csv_file as csv_table
+from replayserve_app.formats._containers import csv_file
 
 HEADER = "episode,observation:0,observation:1,action:0,reward"
 ROWS = [
@@ -51,7 +51,8 @@ def read(tmp_path, text, **options):
     ],
 )
 def test_every_way_of_saving_gives_the_clean_result(tmp_path, text, monkeypatch):
-    monkeypatch.setattr(csv_table, "_BLOCK_CELLS", 12)
+    monkeypatch.setattr(csv_file, "_BLOCK_BYTES", 30)
+    monkeypatch.setattr(csv_file, "_BLOCK_BYTES_PER_COLUMN", 0)
     source = read(tmp_path, text)
     assert source.values("observations", True) == [
         [0.5, 1.25, 1.5, 2.25, 2.5, 3.25],

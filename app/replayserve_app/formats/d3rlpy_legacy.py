@@ -10,14 +10,22 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..model import Array, StoredEpisodes, Warnings
+from ..model import StoredEpisodes, Warnings
 from ._containers.input import Input
 from ._containers.names import present, without
 from ._containers.notes import NOTES
-from ._containers.rows import Rows
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
-from ._reading.checks import common_length, load_flags, load_scalar, reaches_limit, require, unused_option
+from ._reading.checks import (
+    LATE_REWARDS_SUSPECTED,
+    common_length,
+    load_flags,
+    load_scalar,
+    looks_late,
+    reaches_limit,
+    require,
+    unused_option,
+)
 from ._reading.notes import with_notes
 from ._reading.structure import LATE_REWARD, SAME_ROW, FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter, losses
@@ -46,8 +54,9 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     else:
         ends = terminals
         terminals = ends & ~reaches_limit(ends, options.max_episode_steps, alignment.final_row)
-    if "version" in arrays and options.stored_reward_timing is None:
-        _warn_if_late(arrays["rewards"], ends, warnings)
+    # Release 1.1 loads an older file and saves it again with a `version`, but without realigning it.
+    if "version" in arrays and options.stored_reward_timing is None and looks_late(arrays["rewards"], ends):
+        warnings.add("late_rewards_suspected", LATE_REWARDS_SUSPECTED)
 
     others = without(arrays, *per_step, "discrete_action")
     extras = {name: rows for name, rows in others.items() if rows.shape}
@@ -58,25 +67,6 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     structure = FileStructure([run], alignment, warnings, discrete_action=discrete, attributes=attributes)
     is_realigned = alignment.final_row and "version" in arrays
     return with_notes(structure, file.hdf5.attrs.get(NOTES), is_realigned=is_realigned)
-
-
-def _warn_if_late(rewards: Rows, ends: Array, warnings: Warnings) -> None:
-    """Warn if the rewards look one row late although the file has a `version`.
-
-    That happens when release 1.1 loads an older file and saves it again without realigning it.
-    """
-    if not rewards.is_numeric or rewards.column.width != 1 or ends.sum() < 3:
-        return
-    paid = np.concatenate([block.reshape(-1) != 0 for block in rewards.blocks()])
-    is_first = np.concatenate([[True], ends[:-1]])
-    is_second = is_first[:-1] & ~ends[:-1]  # It has an entry for each row from row 1 on.
-    # Sparse rewards begin with zeros too, so warn only if the second row of every episode has a reward.
-    if not paid[is_first].any() and is_second.any() and paid[1:][is_second].all():
-        warnings.add(
-            "late_rewards_suspected",
-            "Every episode's first reward is 0, as in files that store rewards one row late. "
-            'If this is one, set stored_reward_timing="arrival".',
-        )
 
 
 def _is_late(source: StoredEpisodes) -> bool:

@@ -22,6 +22,7 @@ from ._reading import flat
 from ._reading.attributes import nested
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, one_per_row, require, unused_option
+from ._reading.common_names import is_inverted, meaning
 from ._reading.structure import FileStructure, Format, Run, chosen_alignment
 from ._writing import Exporter, losses
 from ._writing.episodes import extra_names, has_final_values, observation_names, walk
@@ -47,8 +48,14 @@ class _Description(BaseModel):
 
 
 def _recognises(file: Input) -> bool:
-    # One key is enough, so that the refusal of an incomplete file can name the keys that it lacks.
-    return any(name.partition("/")[0] in flat.KEYS for name in file.arrays)
+    arrays = file.arrays
+    if _GROUP in {name.partition("/")[0] for name in arrays}:
+        return True
+    observations, terminals = branch(arrays, "observations"), arrays.get("terminals")
+    if not (observations and branch(arrays, "actions") and "rewards" in arrays and terminals):
+        return False
+    has_more_observations = all(rows.length > terminals.length for rows in observations.values())
+    return terminals.column.width == 1 and not has_more_observations
 
 
 def _read(file: Input, options: BaseOptions) -> FileStructure:
@@ -56,21 +63,36 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     attributes = dict(file.hdf5.attrs) if file.container == "hdf5" else {}
     if _GROUP in attributes and f"{_GROUP}/ends" in arrays:
         return _read_export(arrays, _Description.model_validate_json(attributes[_GROUP]), options)
-    # Actions and rewards may be absent only if the user named the format, and so makes no mistake.
-    optional = ["rewards"] if branch(arrays, "actions") else ["actions", "rewards"]
-    require(arrays, *optional * (options.format is None), "terminals", nested="observations")
+    require(arrays, "terminals", nested="observations")
     others = without(arrays, *_RESERVED)
     stored = branch(arrays, "metadata", "metadata")
     extras = {name: rows for name, rows in others.items() if rows.shape}
     # As extras, pickles are skipped with a warning.
     extras |= {name: rows for name, rows in (others | stored).items() if rows.is_pickle}
-    structure = flat.flat_structure(arrays, extras, options)
+    structure = flat.flat_structure(arrays | _timeouts_by_another_name(arrays, options), extras, options)
     if "costs" in arrays:
         common_length(present(arrays, "actions", "costs"))
     scalars = {name: rows for name, rows in others.items() if name not in extras}
     metadata = {name.removeprefix("metadata/"): rows for name, rows in stored.items() if name not in extras}
     structure.attributes = attributes | nested(scalars) | nested(metadata)
     return structure
+
+
+def _timeouts_by_another_name(arrays: dict[str, Rows], options: BaseOptions) -> dict[str, Rows]:
+    """A flag such as `truncations` stands in for absent timeouts. It stays a column under its name, too."""
+    if "timeouts" in arrays or options.max_episode_steps is not None:
+        return {}
+    terminals = load_flags("terminals", arrays["terminals"])
+    for role in ("timeouts", "done"):
+        for name, rows in arrays.items():
+            fits = rows.is_numeric and rows.length == len(terminals) and rows.column.width == 1
+            if not fits or not (found := meaning(name)) or found.role != role or is_inverted(name):
+                continue
+            flags = one_per_row(name, rows).load()
+            # A `done` that is missing on some terminal step means something else, such as success.
+            if np.isin(flags, (0, 1)).all() and (role == "timeouts" or flags[terminals].all()):
+                return {"timeouts": Rows.of((flags != 0) & ~(terminals & (role == "done")))}
+    return {}
 
 
 def _read_export(arrays: dict[str, Rows], description: _Description, options: BaseOptions) -> FileStructure:
@@ -107,6 +129,7 @@ def _read_export(arrays: dict[str, Rows], description: _Description, options: Ba
         alignment,
         warnings,
         keep_inner_terminals=True,
+        has_lookalikes=False,
         discrete_action=description.discrete_action,
         action_size=_action_size(description, columns["actions"]),
         tuples=description.tuples,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from replayserve._names import is_part_of_dataset
 
-from ._containers.folders import entries
+from ._containers.folders import entries, json_files
 from ._containers.input import Input
 from .registry import candidates, recognise
 
@@ -22,6 +22,15 @@ def folder_format(path: Path) -> str | None:
     except Exception:  # Something in it is damaged. The damage is reported when that file is opened.
         return None
     return format.name if format else None
+
+
+def is_in_known_format(path: Path) -> bool:
+    """Whether some format recognises `path` with no options. A zip is given the benefit of the doubt."""
+    try:
+        with Input(path) as file:
+            return file.container == "zip" or (file.container != "npy" and recognise(file) is not None)
+    except Exception:  # It is damaged, or of a kind that is not read.
+        return False
 
 
 def find_datasets(folder: Path, merge: bool = False) -> list[Path]:
@@ -49,6 +58,8 @@ def _search(folder: Path, visited: set[Path], merge: bool) -> list[Path]:
     for path in paths:
         if path not in companions:
             found += _search(path, visited, merge) if path.is_dir() and not is_dataset(path) else [path]
+    # JSON is mostly the description of something else, so it counts only where there is nothing else.
+    found = found or list(filter(is_in_known_format, json_files(folder)))
     return [folder] if merge and can_merge(found) and found[0].parent == folder else found
 
 

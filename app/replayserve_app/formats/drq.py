@@ -10,7 +10,8 @@ _KEYS = ("observation", "action", "discount")
 
 
 def _is_episode(file: Input) -> bool:
-    return file.container == "npz" and all(key in file.arrays for key in _KEYS)
+    is_named_so = file.container == "npz" and all(key in file.arrays for key in _KEYS)
+    return is_named_so and not timesteps.is_a_log(file.arrays, (), is_marked=True)
 
 
 def _run(file: Input) -> Run:

@@ -13,15 +13,17 @@ from replayserve.errors import BadFile
 
 from ..model import Array, Warnings
 from ._containers.input import Input
-from ._containers.names import branch, by_group, natural_order, present
+from ._containers.names import branch, by_group, natural_order, present, without
 from ._containers.repeats import held
 from ._containers.rows import Rows, as_strings
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, require
+from ._reading.common_names import roles_among
 from ._reading.roles import assign_roles, chosen_names
 from ._reading.structure import OBSERVATION_ROWS, ONE_MORE_OBSERVATION, FileStructure, Format, Run
 
 _FLAGS = ("terminated", "truncated")
+_ROLES = {"rewards", "terminals", "timeouts", "done"}
 _TRAJECTORY = re.compile(r"traj_[0-9]+")
 _USUAL_NAMES = {
     "observations": ("obs", "env_states"),
@@ -41,10 +43,15 @@ class _Episode:
 
 
 def _recognises(file: Input) -> bool:
-    return any(
-        _TRAJECTORY.fullmatch(name) and branch(group, "actions")
-        for name, group in by_group(file.arrays).items()
+    groups = (group for name, group in by_group(file.arrays).items() if _TRAJECTORY.fullmatch(name))
+    group = next((group for group in groups if branch(group, "actions")), {})
+    steps = {rows.length for rows in branch(group, "actions").values()}
+    observed = {rows.length - 1 for rows in (branch(group, "obs") or branch(group, "env_states")).values()}
+    # People's own logs have such groups too, but under other names or with no final observations.
+    is_a_log = (
+        not observed & steps or roles_among(without(group, "obs", "actions", "rewards", *_FLAGS)) & _ROLES
     )
+    return bool(group) and (not is_a_log or bool(_companions(file)))
 
 
 def _companions(file: Input) -> list[Path]:

@@ -6,6 +6,7 @@ from ._containers.input import Input
 from ._containers.names import present, without
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require
+from ._reading.common_names import roles_among
 from ._reading.structure import Alignment, FileStructure, Format, Run
 
 _KEYS = ("observations", "actions", "terminals")
@@ -15,9 +16,12 @@ _ALIGNMENT = Alignment(
 
 
 def _recognises(file: Input) -> bool:
-    # With any of these, the file is D4RL's, where `terminals` does mark termination.
-    others = ("rewards", "timeouts", "next_observations")
-    return all(key in file.arrays for key in _KEYS) and not any(key in file.arrays for key in others)
+    arrays = file.arrays
+    if not all(key in arrays for key in _KEYS) or arrays["terminals"].column.width != 1:
+        return False
+    # With any of these, it is a log in which `terminals` does mark termination.
+    others = roles_among(without(arrays, *_KEYS)) & {"rewards", "timeouts", "done", "next_observations"}
+    return not others and arrays["observations"].length <= arrays["terminals"].length
 
 
 def _read(file: Input, options: BaseOptions) -> FileStructure:

@@ -19,21 +19,24 @@ from ._containers.archives import unpack
 from ._containers.input import Input
 from ._containers.names import by_group, listed, without
 from ._containers.rows import Rows
+from ._containers.unread import advice_on_folder, is_foreign
 from ._reading import flat
 from ._reading.assemble import assemble
 from ._reading.merging import naming, read_merged, unlike
 from ._reading.structure import FileStructure, Format
-from .discovery import can_merge, find_datasets, is_dataset
+from .discovery import can_merge, find_datasets, is_dataset, is_in_known_format, source_files
 from .options import ReaderOptions
-from .registry import FORMATS, recognise
+from .registry import FORMATS, recognise, stated_format
 
 _COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size", "image_storage", "merge")
+_MAX_DESCRIBED = 200
 _EXTRAS = "extras/"
 _CONTAINERS = {
     "folder": "a folder",
     "hdf5": "an HDF5 file",
     "npz": "an .npz file",
     "npy": "an .npy file",
+    "parquet": "a Parquet file",
     "text": "a text file",
 }
 
@@ -60,7 +63,7 @@ def open_recording(
         with refusals():
             file, like_files = _the_dataset(given, options)
             read = _read_like_files(file, like_files, options) if like_files else _read(file, options)
-            recording = assemble(*read, options)
+            recording = assemble(*read, options, _columns_remedy(FORMATS[read[0]]))
             # Containers check only their own size, which leaves out decoded images and the other files.
             step_bytes = sum(column.row_bytes for column in recording.header.columns.values())
             file.check_size(recording.expected_steps * step_bytes)
@@ -94,9 +97,16 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
                 shape = list(rows.shape)
                 raise InvalidRequest(f"has {length} steps, and {name!r:.300} {flaw}: its shape is {shape}")
         structure.tuples = list(dict.fromkeys(name.removeprefix(_EXTRAS) for name in tuples))
+        structure.has_lookalikes = False  # The caller has said which arrays are extras.
         recording = assemble("arrays", structure, options)
     recording.pieces = guarded(recording.pieces, _as_invalid_request)
     return recording
+
+
+def _columns_remedy(format: Format) -> str | None:
+    if "columns" in format.options or format.name == "d4rl":
+        return ""
+    return "format=logs and " if "folder" not in format.containers else None
 
 
 def _rows_of(array: Array) -> Rows:
@@ -111,7 +121,12 @@ def check_options(
     harmless = {"episode_ends": "flags", **implied}
     for name, value in options.model_dump(exclude_none=True).items():
         if name not in _COMMON_OPTIONS + accepted and harmless.get(name) != value:
-            raise InvalidRequest(f"is read as {format}, where the option {name}={value} does not apply")
+            advice = (
+                "; set format=logs to choose its columns" if name == "columns" and format != "arrays" else ""
+            )
+            raise InvalidRequest(
+                f"is read as {format}, where the option {name}={value} does not apply{advice}"
+            )
 
 
 def guarded(pieces: Iterator[Piece], guard: Callable[[], AbstractContextManager[None]]) -> Iterator[Piece]:
@@ -142,7 +157,7 @@ def _refusals(label: str, hidden: list[str]) -> Iterator[None]:
             kind, message = BadFile, f"is damaged or malformed ({type(error).__name__}: {error})"
         for place in hidden:
             message = message.replace(place, "...")
-        raise kind(f"{label} {message[:1000]}".encode(errors="replace").decode()) from error
+        raise kind(f"{label} {message[:4000]}".encode(errors="replace").decode()) from error
 
 
 @contextmanager
@@ -163,19 +178,34 @@ def _the_dataset(file: Input, options: ReaderOptions) -> tuple[Input, list[Path]
     if file.container != "folder" or is_dataset(file.path):
         return file, []
     found = find_datasets(file.path)
-    if not found:
-        raise BadFile("holds no dataset; images can be read only together with the file that lists them")
-    if len(found) > 1 and options.merge is not False and can_merge(found):
+    merges = len(found) > 1 and options.merge is not False and can_merge(found)
+    if merges and any(_may_be_read(path, options) for path in found):
         return file.at(found[0].parent), found
-    if len(found) > 1:
-        names = listed(str(path.relative_to(file.path)) for path in found)
-        raise BadFile(f"holds {len(found)} datasets where one is needed: {names}")
+    if len(found) != 1:
+        raise BadFile(_describe_folder(file, found))
     inner = file.at(found[0])
     with naming(found[0].name):
         container = inner.container
     if container == "zip":
         raise BadFile(f"holds only another zip, {found[0].name!r}; give that one instead")
     return inner, []
+
+
+def _may_be_read(path: Path, options: ReaderOptions) -> bool:
+    """A lone array is not, unless the options say what it is, and neither is a file of a foreign kind."""
+    return options.kind is not None if path.suffix == ".npy" else not is_foreign(path)
+
+
+def _describe_folder(folder: Input, found: list[Path]) -> str:
+    """Say why a folder is not one dataset."""
+    known = [path for path in found[:_MAX_DESCRIBED] if is_in_known_format(path)]
+    if not known:
+        return advice_on_folder([path.relative_to(folder.path) for path in source_files(folder.path)])
+    names = listed(str(path.relative_to(folder.path)) for path in known)
+    if len(known) == len(found[:_MAX_DESCRIBED]):
+        return f"holds {len(found)} datasets where one is needed: {names}"
+    others = listed((str(path.relative_to(folder.path)) for path in found if path not in known), 3)
+    return f"holds {names} among files in no known format, such as {others}; give the path of one dataset"
 
 
 def _read(file: Input, options: ReaderOptions) -> tuple[str, FileStructure]:
@@ -211,14 +241,13 @@ def _format_of(file: Input, options: ReaderOptions) -> Format:
             needed = " or ".join(_CONTAINERS[container] for container in format.containers)
             raise BadFile(f"is {what}, but format={format.name} needs {needed}")
         return format
-    if recognised := recognise(file):
-        return recognised
-    if file.container == "text":
-        raise BadFile(
-            "is not an HDF5, NumPy or zip file, nor a CSV file with a header such as "
-            "episode,observation:0,action:0,reward"
-        )
-    raise BadFile(
-        f"is {what} in no known format: it has {listed(file.arrays) or 'no arrays'}, where a D4RL file "
-        "would have 'observations', 'actions', 'rewards' and 'terminals'"
+    recognised = recognise(file)
+    # D4RL's rules are those of logs, so its files can have their columns chosen too.
+    chooses = (
+        recognised is FORMATS["d4rl"] and (options.columns or options.layout) and not stated_format(file)
     )
+    # If `logs` cannot read a file either, its refusal lists the columns.
+    format = FORMATS["logs"] if recognised is None or chooses else recognised
+    if file.container not in format.containers:
+        raise BadFile(f"is {what} in no known format")
+    return format

@@ -27,6 +27,7 @@ _NAMES = (
     "minerva_csv",
     "pantheonrl",
     "d4rl",  # It follows the formats above, because several of them have its four main keys too.
+    "logs",  # It takes whatever has common names, so it is the last.
 )
 
 _MODULES = {name: import_module(f"{__package__}.{name}") for name in _NAMES}
@@ -38,11 +39,14 @@ WRITERS: dict[str, Exporter] = {
 
 
 def recognise(file: Input) -> Format | None:
-    # A d4rl export states its format, because one of its columns may be named like another format's key.
+    return stated_format(file) or next((each for each in candidates(file) if each.recognises(file)), None)
+
+
+def stated_format(file: Input) -> Format | None:
+    """A d4rl export states its format, because one of its columns may be named like another format's key."""
     stated = file.hdf5.attrs.get("replayserve_format") if file.container == "hdf5" else None
-    if isinstance(stated, str) and stated in FORMATS and "hdf5" in FORMATS[stated].containers:
-        return FORMATS[stated]
-    return next((format for format in candidates(file) if format.recognises(file)), None)
+    format = FORMATS.get(stated) if isinstance(stated, str) else None
+    return format if format and "hdf5" in format.containers else None
 
 
 def candidates(file: Input) -> list[Format]:

@@ -13,11 +13,18 @@ from ._containers.names import branch, by_group, natural_order, present, without
 from ._containers.rows import Rows
 from ._reading.base_options import BaseOptions
 from ._reading.checks import check_successors, common_length, load_flags, require
+from ._reading.common_names import roles_among
 from ._reading.structure import EPISODE_ROWS, FileStructure, Format, Run, chosen_alignment
+
+_KEYS = ("obs", "next_obs", "states", "actions", "rewards", "dones")
 
 
 def _recognises(file: Input) -> bool:
-    return any(name.startswith("data/demo_") for name in file.arrays)
+    first = next((name.split("/")[1] for name in file.arrays if name.startswith("data/demo_")), None)
+    demo = {name.split("/")[2] for name in file.arrays if name.startswith(f"data/{first}/")}
+    # People's own logs have such groups too, but with other names for the same things.
+    renamed = roles_among(demo - set(_KEYS)) - roles_among(demo & set(_KEYS))
+    return first is not None and not renamed & {"observations", "actions", "rewards"}
 
 
 def _read(file: Input, options: BaseOptions) -> FileStructure:

@@ -11,13 +11,21 @@ from ._containers.names import present, without
 from ._containers.rows import Rows
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require
+from ._reading.common_names import roles_among
 from ._reading.structure import FileStructure, Format, Run, chosen_alignment
 
 _NAMES = {"obs": "observations", "actions": "actions", "rewards": "rewards"}
 
 
 def _recognises(file: Input) -> bool:
-    return "episode_starts" in file.arrays and "obs" in file.arrays
+    arrays = file.arrays
+    if not arrays.keys() >= {"episode_starts", "obs", "actions"}:
+        return False
+    has_other_rewards = "rewards" not in arrays and "rewards" in roles_among(arrays)
+    is_flat = (
+        arrays["episode_starts"].column.width == 1 and arrays["episode_starts"].length == arrays["obs"].length
+    )
+    return is_flat and not has_other_rewards
 
 
 def _read(file: Input, options: BaseOptions) -> FileStructure:

@@ -18,9 +18,12 @@ _FIRST, _MIDDLE, _LAST = 0, 1, 2
 
 def _is_member(file: Input) -> bool:
     keys = file.arrays.keys()
-    if keys >= {"step_type", "observation", "action"}:
-        return True
-    return file.container == "npz" and ("is_first" in keys or keys >= {"image", "action"})
+    if keys >= {"step_type", "observation", "action"} or (
+        file.container == "npz" and keys >= {"is_first", "action"}
+    ):
+        return not timesteps.is_a_log(file.arrays, _MARKS, is_marked=True)
+    is_named_so = file.container == "npz" and keys >= {"image", "action"}
+    return is_named_so and not timesteps.is_a_log(file.arrays, _MARKS, is_marked="discount" in keys)
 
 
 def _run(file: Input) -> Run:

@@ -1,24 +1,20 @@
 """Reads CSV files as people save them, with any common delimiter, decimal commas, titles and empty rows."""
 
 import csv
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
-import numpy as np
-
-from replayserve.errors import BadFile
-
-from ...model import Array
+from .input import Input
+from .lines import MAX_LINE, bounded_lines, open_text, split_rows
+from .table import FILE_LINES, Table
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 50
-_MAX_LINE = 16 << 20
-_BLOCK_CELLS = 100_000
-_MAY_GROUP_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES_PER_COLUMN = 4 << 10  # Each column of each block has a fixed cost, so wide files need more.
 
 
 @dataclass(frozen=True)
@@ -29,118 +25,64 @@ class CsvFile:
     names: list[str]  # These are as the file has them. An unnamed column has an empty string.
 
     @classmethod
-    def find(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "CsvFile | None":
-        """Look near the top of the file for a row and a delimiter that give names which pass `is_header`."""
-        with _open(path) as text:
-            for row, line in enumerate(islice(_lines(text), _MAX_TITLE_ROWS), 1):
+    def candidates(cls, path: Path) -> Iterator["CsvFile"]:
+        """Each row near the top of the file as its header, with each delimiter that the row has."""
+        with open_text(path) as text:
+            for row, line in enumerate(islice(bounded_lines(text), _MAX_TITLE_ROWS), 1):
                 for delimiter in filter(line.__contains__, _DELIMITERS):
                     try:
-                        names = [name.strip() for name in next(_reader([line], delimiter))]
+                        names = [name.strip() for name in next(split_rows([line], delimiter))]
                     except csv.Error:  # With the wrong delimiter, a wide header is one oversized cell.
                         continue
-                    if is_header(names):
-                        while not names[-1]:
-                            names.pop()
-                        return cls(path, delimiter, row, names)
-        return None
+                    while names and not names[-1]:
+                        names.pop()
+                    yield cls(path, delimiter, row, names)
 
-    def blocks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
-        """Yield (row numbers, rows) for the rows below the header that are not empty.
+    @classmethod
+    def find(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "CsvFile | None":
+        return next((each for each in cls.candidates(path) if is_header(each.names)), None)
 
-        Each row is padded or cut to one cell per name.
-        """
-        rows = self._rows()
-        while block := list(islice(rows, max(1, _BLOCK_CELLS // len(self.names)))):
-            yield [number for number, _ in block], [cells for _, cells in block]
+    def first_rows(self, count: int) -> list[list[str]]:
+        """A glance at the rows below the header that are not empty, each with at least a cell per name."""
+        with open_text(self.path) as text:
+            rows = split_rows(islice(bounded_lines(text), self.header_row, None), self.delimiter)
+            stripped = ([cell.strip() for cell in cells] for cells in rows)
+            return [
+                cells + [""] * (len(self.names) - len(cells))
+                for cells in islice(filter(any, stripped), count)
+            ]
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        width = len(self.names)
-        with _open(self.path) as text:
-            reader = _reader(islice(_lines(text), self.header_row, None), self.delimiter)
-            for cells in reader:
-                number = self.header_row + reader.line_num  # type: ignore[attr-defined]
-                if not any(map(str.strip, cells)):
-                    continue
-                if len(cells) > width and any(map(str.strip, cells[width:])):
-                    problem = f"has {len(cells)} cells in row {number} but {width} in its header"
-                    remedy = "; with decimal commas, save it with semicolons between cells"
-                    raise BadFile(problem + remedy if self.delimiter == "," else problem)
-                yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
+    def table(self, file: Input, file_names: str | None = None) -> Table:
+        """The named columns, as numbers, flags or lists where they can be. One may hold `file_names`."""
+        from .csv_blocks import parse_block  # These are imported late, because pyarrow is slow to load.
+        from .table_reading import read_table
 
+        table = read_table(
+            file,
+            lambda: (parse_block(self.names, self.delimiter, *block) for block in self._blocks()),
+            lambda name: name != file_names,
+            unique_text=file_names,
+            untyped=True,
+            decimal_mark="," if self.delimiter == ";" else ".",
+        )
+        for name, count in Counter(filter(None, self.names)).items():
+            if count > 1:
+                table.arrays.pop(name, None)
+                table.unusable[name] = "is in the header twice"
+        return replace(table, row_numbering=FILE_LINES)
 
-def _open(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", errors="replace", newline="")
-
-
-def _lines(text: TextIO) -> Iterator[str]:
-    while line := text.readline(_MAX_LINE):
-        if len(line) == _MAX_LINE:
-            raise BadFile(f"has a line of more than {_MAX_LINE:,} characters")
-        yield line
-
-
-def _reader(lines: Iterator[str] | list[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-class NumberParser:
-    """Reads decimal points and decimal commas, and notices where one might group thousands instead."""
-
-    def __init__(self, csv_file: CsvFile) -> None:
-        self._names = csv_file.names
-        self._usual_mark = "," if csv_file.delimiter == ";" else "."
-        # These marks were seen in a cell where they can only mark decimals, such as 0,5.
-        self._decimal_marks: set[str] = set()
-        # For each mark, this describes the first cell that could be read both ways, such as 1,234.
-        self._doubts: dict[str, str] = {}
-
-    def parse(self, numbers: list[int], rows: list[list[str]], columns: Sequence[int]) -> Array:
-        """The given columns as a float64 array of shape (rows, columns). `numbers` are for messages."""
-        cells = list(chain.from_iterable([row[column] for column in columns] for row in rows))
-
-        def place(i: int) -> str:
-            return f"row {numbers[i // len(columns)]}, column {self._names[columns[i % len(columns)]]!r}"
-
-        joined = "".join(cells)
-        plain = cells if joined.isascii() and "," not in joined else [_as_python(cell) for cell in cells]
-        try:
-            if "_" in joined:  # Python would read 1_0 as 10.
-                raise ValueError
-            values = np.fromiter(map(float, plain), np.float64, len(cells))
-        except ValueError:
-            i = next(i for i, cell in enumerate(plain) if not _is_number(cell))
-            what = repr(cells[i][:60]) if cells[i].strip() else "an empty cell"
-            raise BadFile(f"has {what} in {place(i)}, where a plain number is needed") from None
-        for mark in {".", ","} - self._decimal_marks:
-            for i, cell in enumerate(cells if mark in joined else ()):
-                if mark in cell and not _MAY_GROUP_THOUSANDS.fullmatch(cell.strip()):
-                    self._decimal_marks.add(mark)
-                    break
-                if mark in cell and mark not in self._doubts:
-                    self._doubts[mark] = f"{cell.strip()!r} in {place(i)}"
-        return values.reshape(len(rows), len(columns))
-
-    def refuse_ambiguity(self) -> None:
-        """Refuse the file if a point or comma could mark either decimals or thousands.
-
-        Call this after the last block, because any cell of the file can settle what a mark means.
-        """
-        seen = self._decimal_marks | self._doubts.keys()
-        for mark, cell in sorted(self._doubts.items()):
-            if mark not in self._decimal_marks and seen != {self._usual_mark}:
-                raise BadFile(
-                    f"has {cell}, where {mark!r} could mark decimals or thousands; save it with decimal "
-                    "points, no thousands separators, and commas between cells"
-                )
-
-
-def _as_python(cell: str) -> str:
-    return cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return "_" not in cell
+    def _blocks(self) -> Iterator[tuple[list[str], int]]:
+        """Yield lines that hold whole rows, and the number of the first."""
+        size = max(_BLOCK_BYTES, min(MAX_LINE, _BLOCK_BYTES_PER_COLUMN * len(self.names)))
+        with open_text(self.path) as text:
+            number, lines, nbytes, quotes = self.header_row + 1, [], 0, 0
+            for line in islice(bounded_lines(text), self.header_row, None):
+                lines.append(line)
+                nbytes += len(line)
+                quotes += line.count('"')
+                # A quoted cell may span lines. But a lone quote may also be part of a word, as in 5" nail.
+                if nbytes >= size and (quotes % 2 == 0 or nbytes >= size + MAX_LINE):
+                    yield lines, number
+                    number, lines, nbytes, quotes = number + len(lines), [], 0, 0
+            if lines:
+                yield lines, number

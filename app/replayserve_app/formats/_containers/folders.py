@@ -20,6 +20,12 @@ def entries(folder: Path) -> list[Path]:
     return sorted(filter(_may_be_data, visible), key=lambda path: natural_order(path.name))
 
 
+def json_files(folder: Path) -> list[Path]:
+    """The .json files of `folder`, which `entries` passes over, in natural order."""
+    visible = (path for path in folder.glob("*.json") if not is_ignored(path.name) and path.is_file())
+    return sorted(visible, key=lambda path: natural_order(path.name))
+
+
 def _may_be_data(path: Path) -> bool:
     has_other_purpose = path.suffix.lower() in _NOT_DATA_SUFFIXES or path.name.lower() in _NOT_DATA_NAMES
     return path.is_dir() or not has_other_purpose

@@ -17,6 +17,7 @@ from .hdf5 import audited_arrays, open_hdf5
 from .names import inner_path
 from .npz import npz_arrays
 from .rows import Rows
+from .unread import advice_on_file
 
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _LFS_START = b"version https://git-lfs"
@@ -85,7 +86,7 @@ class Input:
 
     @cached_property
     def container(self) -> str:
-        """One of "folder", "hdf5", "npz", "npy", "zip" and "text". Anything else is refused."""
+        """One of "folder", "hdf5", "npz", "npy", "parquet", "zip" and "text". Anything else is refused."""
         if self.path.is_dir():
             return "folder"
         if not self.path.exists():
@@ -102,12 +103,16 @@ class Input:
             raise BadFile("is a pickle, which is never loaded; save its arrays as HDF5 or .npz")
         if start.startswith(b"\x93NUMPY"):
             return "npy"
+        if start.startswith(b"PAR1\x15"):
+            return "parquet"
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return self._zip_container()
         if start.startswith(b"\x89HDF") or h5py.is_hdf5(self.path):
             return "hdf5"
+        if advice := advice_on_file(start, self.path.name):
+            raise BadFile(advice)
         if b"\0" in start:
-            raise BadFile("is not an HDF5, NumPy or zip file, nor a CSV file in UTF-8")
+            raise BadFile("is not an HDF5, NumPy, Parquet or zip file, nor CSV or JSON in UTF-8")
         return "text"
 
     def _zip_container(self) -> str:

@@ -1,6 +1,6 @@
 """Reads the columns of a Parquet file in bounded memory. Import this late, as pyarrow is slow to load."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
@@ -13,13 +13,18 @@ import pyarrow.parquet as pq
 from replayserve.errors import BadFile
 
 from ...model import Array, Column
+from .input import Input
 from .rows import Rows
+from .table import Table
+from .table_reading import Batch, read_table
 
 _BLOCK_BYTES = 1 << 20
+_BATCH_VALUES = 1 << 20
+_BATCH_ROWS = 1 << 16
 
 
 class ParquetFile:
-    """It holds no open file.
+    """It holds no open file. `label` names it among a dataset's files, and is empty if it is the only one.
 
     Attributes:
         length: The number of rows.
@@ -86,6 +91,18 @@ class ParquetFile:
 
         return self.rows(name, column, convert, max(8, column.row_bytes))
 
+    def batches(self, start: int = 0) -> Iterator[Batch]:
+        """All the columns, a few rows at a time. The rows are numbered from `start`."""
+        with self._opened() as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            # A byte count would not do, since a run of equal values takes next to none.
+            values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
+            size = max(1, _BATCH_VALUES * self.length // max(1, values))
+            for batch in file.iter_batches(min(size, _BATCH_ROWS), use_threads=False):
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                yield Batch(columns, start + np.arange(batch.num_rows))
+                start += batch.num_rows
+
     def _first_shape(self, name: str) -> tuple[int, ...]:
         with self._opened(f"the column {name!r:.100} of ") as file:
             first = next(file.iter_batches(1, columns=[name], use_threads=False), None)
@@ -99,4 +116,18 @@ class ParquetFile:
         except (BadFile, MemoryError, PermissionError):
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise BadFile(f"is damaged in {part}the file {self.label!r}: {error!s:.300}") from error
+            place = f"in {part}the file {self.label!r}" if self.label else "or cut off"
+            raise BadFile(f"is damaged {place}: {error!s:.300}") from error
+
+
+def parquet_table(file: Input, paths: Sequence[Path], is_parsed: Callable[[str], bool]) -> Table:
+    """The rows of these files, end to end. `is_parsed` is that of `read_table`."""
+
+    def batches() -> Iterator[Batch]:
+        start = 0
+        for path in paths:
+            part = ParquetFile(path, "" if path == file.path else path.name)
+            yield from part.batches(start)
+            start += part.length
+
+    return read_table(file, batches, is_parsed)

@@ -1,7 +1,9 @@
 """Arrays that stay in their file until a range of rows is asked for."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -121,8 +123,31 @@ class Rows:
 
         return Rows((self.length, *column.shape), column.dtype, open_converted)
 
+    def cast(self, dtype: np.dtype[Any]) -> "Rows":
+        return self.map(lambda block: block.astype(dtype, copy=False), Column(dtype, self.shape[1:]))
+
     def reshaped(self, shape: tuple[int, ...]) -> "Rows":
         return self.map(lambda block: block.reshape(len(block), *shape), Column(self.dtype, shape))
+
+    def in_lists(self, size: int) -> "Rows":
+        """Every `size` rows as one."""
+
+        def open_lists() -> Read:
+            read = self.open()
+            return lambda a, b: read(a * size, b * size).reshape(b - a, size, *self.shape[1:])
+
+        return Rows((self.length // size, size, *self.shape[1:]), self.dtype, open_lists)
+
+    def items(self) -> "Rows":
+        """The rows' own rows, end to end. This undoes `in_lists`."""
+        (count, size), shape = self.shape[:2], self.shape[2:]
+
+        def blocks(start: int) -> Iterator[Array]:
+            read, step = self.open(), rows_per_piece([self.column])
+            for row in range(start // size, count, step):
+                yield read(row, min(row + step, count)).reshape(-1, *shape)[max(0, start - row * size) :]
+
+        return Rows.sequential((count * size, *shape), self.dtype, blocks)
 
 
 class _Cursor:
@@ -153,25 +178,27 @@ class _Cursor:
 
 
 def end_to_end(parts: Sequence[Rows]) -> Rows:
-    """Join parts that have the same dtype and row shape along their rows."""
+    """Join parts that have the same row shape along their rows. Only one of them is open at a time."""
     starts = np.cumsum([0, *(part.length for part in parts)]).tolist()
+    dtypes = {part.dtype for part in parts}
+    dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
 
     def open_joined() -> Read:
-        readers = [part.open() for part in parts]
+        open_part = lru_cache(1)(lambda i: parts[i].open())
 
         def read(a: int, b: int) -> Array:
             blocks = [
-                reader(max(a, start) - start, min(b, stop) - start)
-                for reader, start, stop in zip(readers, starts, starts[1:], strict=False)
-                if max(a, start) < min(b, stop)
+                open_part(i)(max(a, starts[i]) - starts[i], min(b, starts[i + 1]) - starts[i])
+                for i in range(bisect_right(starts, a) - 1, bisect_left(starts, b))
+                if parts[i].length
             ]
-            return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+            return (blocks[0] if len(blocks) == 1 else np.concatenate(blocks)).astype(dtype, copy=False)
 
         return read
 
     sources = [part.source for part in parts if part.source]
     source = end_to_end(sources) if len(sources) == len(parts) else None
-    return Rows((starts[-1], *parts[0].shape[1:]), parts[0].dtype, open_joined, source)
+    return Rows((starts[-1], *parts[0].shape[1:]), dtype, open_joined, source)
 
 
 def side_by_side(parts: Sequence[Rows]) -> Rows:

@@ -22,11 +22,15 @@ from .base_options import BaseOptions
 from .checks import skip_column, unused_option
 from .columns import canonical
 from .image_storage import ImageStorage
+from .lookalikes import watch_lookalikes
 from .pieces import cut_pieces
 from .structure import FileStructure, Run
 
 
-def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recording:
+def assemble(
+    name: str, structure: FileStructure, options: BaseOptions, columns_remedy: str | None = None
+) -> Recording:
+    """`columns_remedy` is what must precede the option `columns` for this file, if anything would do."""
     warnings = structure.warnings
     runs = [canonical(run, options, warnings) for run in structure.runs if run.length]
     if dropped := len(structure.runs) - len(runs):
@@ -55,14 +59,20 @@ def assemble(name: str, structure: FileStructure, options: BaseOptions) -> Recor
         alignment = replace(alignment, late=alignment.late | {REWARD_PARTS})
     structure = replace(structure, runs=runs, alignment=alignment)
     storage = ImageStorage(structure, columns, options.image_storage)
-    pieces = storage.encode(cut_pieces(structure, storage.with_own_encoding(columns)))
+    pieces = cut_pieces(structure, storage.with_own_encoding(columns))
+    if structure.has_lookalikes:
+        unread = {key: column for key, column in columns.items() if key not in structure.interpreted}
+        pieces = watch_lookalikes(pieces, unread, warnings, columns_remedy)
+    pieces = storage.encode(pieces)
     stored = {key: replace(column, codec=storage.codecs.get(key)) for key, column in columns.items()}
     header = Header(
         name, stored, discrete, action_size, tuples, attributes, structure.splits, _action_parts(runs)
     )
     header.first_timesteps = structure.first_timesteps
     steps = sum(run.length - alignment.final_row * int(run.ends.sum()) for run in runs)
-    return Recording(header, pieces, max(1, steps), alignment.words, warnings, storage.words)
+    return Recording(
+        header, pieces, max(1, steps), alignment.words, warnings, storage.words, structure.mapping
+    )
 
 
 def _action_parts(runs: list[Run]) -> dict[str, list[int]]:

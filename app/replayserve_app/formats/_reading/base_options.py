@@ -97,7 +97,18 @@ class BaseOptions(BaseModel):
     )
     columns: Columns | None = Field(
         default=None,
-        description=f"Robot formats: a name, a glob or a list for a role, in JSON: `{_COLUMNS_EXAMPLE}`.",
+        description="Logs and robot formats: a name, a glob or a list for a role, in JSON: "
+        f"`{_COLUMNS_EXAMPLE}`.",
+    )
+    layout: Literal["flat", "episode_first", "time_first"] | None = Field(
+        default=None,
+        description="Logs: whether arrays are (steps, ...), (episodes or environments, steps, ...) or "
+        "(steps, environments, ...). By default their shapes and values decide.",
+    )
+    autoreset: Literal["next_step"] | None = Field(
+        default=None,
+        description="`next_step` drops the row that a Gymnasium 1.x vector environment emits after an "
+        "episode's end, which only resets it.",
     )
     merge: bool | None = Field(
         default=None,

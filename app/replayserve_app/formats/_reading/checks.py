@@ -10,6 +10,11 @@ from ...model import Array, Warnings
 from .._containers.names import is_under, listed
 from .._containers.rows import Rows, pickle_refusal
 
+LATE_REWARDS_SUSPECTED = (
+    "Every episode's first reward is 0, as in files that store rewards one row late. "
+    'If this is one, set stored_reward_timing="arrival".'
+)
+
 
 def require(arrays: Mapping[str, Rows], *names: str, nested: str = "", where: str = "") -> None:
     """Refuse `arrays` unless it has all of `names`, and has `nested` as either an array or a group."""
@@ -118,3 +123,14 @@ def reaches_limit(ends: Array, limit: int | None, final_row: bool) -> Array:
         last_rows = np.flatnonzero(ends)
         reached[last_rows] = np.diff(last_rows, prepend=-1) - final_row >= limit
     return reached
+
+
+def looks_late(rewards: Rows, ends: Array, min_episodes: int = 3) -> bool:
+    """Whether each episode's first reward seems to be the placeholder of rewards that are one row late."""
+    if not rewards.is_numeric or rewards.column.width != 1 or ends.sum() < min_episodes:
+        return False
+    paid = np.concatenate([block.reshape(-1) != 0 for block in rewards.blocks()])
+    is_first = np.concatenate([[True], ends[:-1]])
+    is_second = is_first[:-1] & ~ends[:-1]  # It has an entry for each row from row 1 on.
+    # Sparse rewards begin with zeros too, so the second row of every episode must have a reward.
+    return bool(not paid[is_first].any() and is_second.any() and paid[1:][is_second].all())

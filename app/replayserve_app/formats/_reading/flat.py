@@ -6,15 +6,17 @@ import numpy as np
 
 from replayserve.errors import InvalidRequest
 
-from ...model import Warnings
+from ...model import Array, Warnings
 from .._containers.names import branch, present
 from .._containers.rows import Rows
+from .._containers.selection import NO_ROW, taken
+from .autoreset import Followers, Steps
 from .base_options import BaseOptions
 from .checks import check_successors, common_length, load_flags, require, unused_option, warn_at
 from .structure import FILE_ROWS, FileStructure, Run, chosen_alignment
 
 KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
-OPTIONS = ("episode_ends", "max_episode_steps", "stored_reward_timing")
+OPTIONS = ("episode_ends", "max_episode_steps", "stored_reward_timing", "autoreset")
 
 
 def flat_structure(
@@ -38,22 +40,55 @@ def flat_structure(
     by_timeouts = options.episode_ends == "timeouts"
     if by_timeouts and not has_timeouts and options.max_episode_steps is None:
         raise InvalidRequest('has no timeouts for episode_ends="timeouts"; also set max_episode_steps')
-    if not by_timeouts:
-        remedy = 'episode_ends="timeouts"' + ("" if has_timeouts else " and max_episode_steps")
-        message = (
-            "Terminal flags come in runs, which makes episodes of one step. "
-            f"If the episode goes on through them, as in AntMaze, set {remedy}."
-        )
-        repeats = np.flatnonzero(terminals[1:] & terminals[:-1] & ~timeouts[:-1]) + 1
-        warn_at(warnings, "terminal_runs", message, repeats, row_numbering)
-
     ends = timeouts if by_timeouts else terminals | timeouts
+    run = Run(columns, extras, terminals, ends, timeouts, successors, has_final=bool(successors))
+    steps = Steps(observations, successors, columns.get("rewards"), ends, None, row_numbering)
+    followers = Followers.find(np.arange(length), np.arange(length) == length - 1, ends)
+    if options.autoreset:
+        steps.check(followers)
+        run = _without_reset_rows(run, followers)
+    elif not chosen_alignment(options).final_row:
+        steps.warn_if_resets(followers, warnings)
+    if not by_timeouts:
+        warn_of_terminal_runs(run, has_timeouts, row_numbering, warnings)
     return FileStructure(
-        [Run(columns, extras, terminals, ends, timeouts, successors, has_final=bool(successors))],
+        [run],
         chosen_alignment(options),
         warnings,
         row_numbering,
-        split_at_jumps=True,
+        split_at_jumps=bool(successors) or not options.autoreset,
         time_limit=None if has_timeouts else options.max_episode_steps,
         keep_inner_terminals=by_timeouts,
     )
+
+
+def _without_reset_rows(run: Run, followers: Followers) -> Run:
+    """Where there are no next observations, a dropped row's observation is the final one before it."""
+    kept = np.delete(np.arange(run.length), followers.rows)
+
+    def at(arrays: dict[str, Rows], indices: Array) -> dict[str, Rows]:
+        fitting = {
+            name: rows for name, rows in arrays.items() if rows.length == run.length and not rows.is_pickle
+        }
+        unfit = {name: Rows.of(np.empty(0)) for name, rows in arrays.items() if rows.length == len(kept)}
+        return arrays | unfit | {name: taken(rows, indices, None) for name, rows in fitting.items()}
+
+    flags = run.terminals[kept], run.ends[kept], run.truncated[kept]
+    rest = Run(
+        at(run.columns, kept), at(run.extras, kept), *flags, at(run.successors, kept), True, row_numbers=kept
+    )
+    if not run.successors:
+        rest.has_final = np.isin(kept, followers.ended)
+        rest.successors = at(branch(run.columns, "observations"), np.where(rest.has_final, kept + 1, NO_ROW))
+    return rest
+
+
+def warn_of_terminal_runs(run: Run, has_timeouts: bool, row_numbering: str, warnings: Warnings) -> None:
+    remedy = 'episode_ends="timeouts"' + ("" if has_timeouts else " and max_episode_steps")
+    message = (
+        "Terminal flags come in runs, which makes episodes of one step. "
+        f"If the episode goes on through them, as in AntMaze, set {remedy}."
+    )
+    repeats = np.flatnonzero(run.terminals[1:] & run.terminals[:-1] & ~run.truncated[:-1]) + 1
+    numbers = repeats if run.row_numbers is None else run.row_numbers[repeats]
+    warn_at(warnings, "terminal_runs", message, numbers, row_numbering)

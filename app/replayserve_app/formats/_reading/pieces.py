@@ -10,12 +10,20 @@ from replayserve.errors import BadFile
 from ...model import END, Array, Column, Piece, is_observation, rows_per_piece
 from ...schema import differing_rows, successor_flaw
 from .checks import warn_at
+from .resets import suspected_resets
 from .structure import Alignment, FileStructure, Run
 
 _WARNINGS = {
     "non_finite": "Some rows have values that are NaN or infinite.",
     "unflagged_jumps": "The next observation differs from the following row's observation although no flag "
     "is set, so the episode was ended there, as truncated.",
+    "short_episodes": "Most rows are not followed by their next observation, so most episodes have one step. "
+    "That happens when several environments' rows are interleaved, or when rows are shuffled. Every "
+    "transition is right, but windows and returns are short. If a column tells the episodes or environments "
+    "apart, give it as 'episode' in the option columns.",
+    "resets_suspected": "The observation jumps after these rows as it does at a reset, but no flag is set. "
+    "Nothing was changed, so each such jump is served as a transition. Flag the episodes' ends in the file, "
+    "or set max_episode_steps if it has no timeouts and they have one length.",
     "inner_terminals": "Terminal flags that are not on an episode's last step were cleared.",
     "terminal_at_limit": "Episodes that reach max_episode_steps have a terminal flag there, which was kept. "
     "If the flag only marks the time limit, clear it in the file.",
@@ -77,8 +85,11 @@ class _Cutter:
         ends[-1] |= stop == run.length
         if self.structure.time_limit is not None:
             limits = self._limits(ends, self.structure.time_limit + self.structure.alignment.final_row)
+            terminals[limits] &= not self.structure.terminals_mark_limits
             self._warn("terminal_at_limit", limits[terminals[limits]])
             ends[limits] = truncated[limits] = True
+        if not following:
+            self._look_for_resets(block, ends, stop)
         if not self.structure.keep_inner_terminals:
             self._warn("inner_terminals", np.flatnonzero(terminals & ~ends))
             terminals &= ends
@@ -124,7 +135,19 @@ class _Cutter:
                 jumped[-1] |= len(differing_rows(successors[-1:], ahead, ends[-1:])) > 0
         jumps = np.flatnonzero(jumped)
         self._warn("unflagged_jumps", jumps)
+        if len(jumps) > max(2, len(ends) / 2):
+            self._warn("short_episodes", jumps)
         return jumps
+
+    def _look_for_resets(self, block: dict[str, Array], ends: Array, stop: int) -> None:
+        names = [name for name, column in self.columns.items() if is_observation(name) and _is_state(column)]
+        if not names:
+            return
+        states = np.hstack([block[name].reshape(len(ends), -1) for name in names])
+        if stop < self.run.length:
+            ahead = np.hstack([self.readers[name](stop, stop + 1).reshape(1, -1) for name in names])
+            states, ends = np.vstack([states, ahead]), np.append(ends, True)
+        self._warn("resets_suspected", suspected_resets(states, ends))
 
     def _limits(self, ends: Array, limit: int) -> Array:
         """The rows on which an episode reaches `limit` rows, counting anew after each of them."""
@@ -175,6 +198,10 @@ class _Cutter:
             numbers = self.run.row_numbers
             rows = self.first_row + self.start + rows if numbers is None else numbers[self.start + rows]
             warn_at(self.structure.warnings, code, _WARNINGS[code], rows, self.structure.row_numbering)
+
+
+def _is_state(column: Column) -> bool:
+    return column.is_array and column.dtype.kind in "fi" and len(column.shape) < 2
 
 
 def _non_finite_rows(rows: Array) -> Array:

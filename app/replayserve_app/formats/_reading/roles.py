@@ -56,6 +56,20 @@ def matching(names: Iterable[str], pattern: str) -> list[str]:
     return sorted(found or (name for name in names if fnmatchcase(name, pattern)), key=natural_order)
 
 
+def given_names(names: Sequence[str], options: BaseOptions) -> dict[str, list[str]]:
+    """The arrays for each role that the option `columns` has."""
+    given, chosen = options.columns or {}, dict[str, list[str]]()
+    for role, patterns in given.items():
+        for pattern in patterns:
+            if not matching(names, pattern):
+                raise InvalidRequest(
+                    f"has nothing that matches {pattern!r:.100} in columns={json.dumps(given):.300}; "
+                    f"it has {listed(names, 40)}"
+                )
+        chosen[role] = list(dict.fromkeys(name for pattern in patterns for name in matching(names, pattern)))
+    return chosen
+
+
 def chosen_names(
     names: Iterable[str], usual: UsualNames, options: BaseOptions, roles: Sequence[str] = STEP_ROLES
 ) -> dict[str, list[str]]:
@@ -64,20 +78,12 @@ def chosen_names(
     If `usual` has no observations, they are the arrays that have no role and are not bookkeeping.
     """
     names, given = list(names), options.columns or {}
-    chosen: dict[str, list[str]] = {}
     role: str
-    for role, patterns in given.items():
-        if role not in roles:
-            raise InvalidRequest(
-                f"has no use for the role {role!r} in the option columns; its roles are {', '.join(roles)}"
-            )
-        for pattern in patterns:
-            if not matching(names, pattern):
-                raise InvalidRequest(
-                    f"has nothing that matches {pattern!r:.100} in columns={json.dumps(given):.300}; "
-                    f"it has {listed(names, 40)}"
-                )
-        chosen[role] = list(dict.fromkeys(name for pattern in patterns for name in matching(names, pattern)))
+    for role in given.keys() - set(roles):
+        raise InvalidRequest(
+            f"has no use for the role {role!r} in the option columns; its roles are {', '.join(roles)}"
+        )
+    chosen = given_names(names, options)
     taken = {name for members in chosen.values() for name in members}
     for role in roles:
         if role not in chosen:
@@ -106,12 +112,17 @@ def assign_roles(arrays: Mapping[str, Rows], usual: UsualNames, options: BaseOpt
         columns["rewards"] = side_by_side(parts) if len(parts) > 1 else parts[0]
 
     flags = {role: {name: arrays[name] for name in chosen[role]} for role in ("terminals", "timeouts")}
-    used = {*observed, *acted, *rewards, *flags["terminals"], *flags["timeouts"], instruction}
-    extras = {name: rows for name, rows in arrays.items() if name not in used}
-    if instruction:
-        extras = {f"extras/{name}" if is_under(name, TASK) else name: rows for name, rows in extras.items()}
-        extras[TASK] = arrays[instruction]
-    return Roles(columns, extras, flags)
+    used = {*observed, *acted, *rewards, *flags["terminals"], *flags["timeouts"]}
+    return Roles(columns, with_task({name: rows for name, rows in arrays.items() if name not in used}), flags)
+
+
+def with_task(extras: dict[str, Rows]) -> dict[str, Rows]:
+    """Rename the instruction, if there is one, to `task`."""
+    if not (instruction := _instruction(extras)):
+        return extras
+    others = {name: rows for name, rows in extras.items() if name != instruction}
+    renamed = {f"extras/{name}" if is_under(name, TASK) else name: rows for name, rows in others.items()}
+    return renamed | {TASK: extras[instruction]}
 
 
 def _below(name: str, roots: Sequence[str]) -> str:

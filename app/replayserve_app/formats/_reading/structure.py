@@ -10,6 +10,7 @@ import numpy as np
 from ...model import Array, Warnings
 from .._containers.input import Input
 from .._containers.rows import Rows
+from .._containers.table import FILE_ROWS as FILE_ROWS
 from .base_options import BaseOptions
 
 
@@ -75,7 +76,6 @@ LATE_REWARD = Alignment(
     has_last_action=True,
 )
 
-FILE_ROWS = "rows of the file, from 0"
 EPISODE_ROWS = "rows of all the episodes laid end to end, from 0"
 OBSERVATION_ROWS = "observations of all the episodes laid end to end, from 0"
 
@@ -95,11 +95,18 @@ class FileStructure:
     row_numbering: str = FILE_ROWS  # This tells the user what the row numbers in warnings count.
     split_at_jumps: bool = False  # Truncate an episode where a row's successor is not the next row.
     time_limit: int | None = None  # Truncate an episode when it reaches this many steps.
+    terminals_mark_limits: bool = False  # If this is set, a terminal flag on that limit is cleared.
     keep_inner_terminals: bool = False  # By default, terminal flags before an episode's end are cleared.
     discrete_action: bool | None = None  # If this is None, the actions themselves decide.
     untyped: bool = False  # Set this if the format cannot tell integers from floats.
     # If this is set, the import reports on `image_storage`, and by default does not decode what is huge.
     is_robot_data: bool = False
+    # Unless this is cleared, a column named like a flag, a reward or a successor gets a warning if it
+    # disagrees with the episodes. The `interpreted` ones do not, since the format has given them a meaning.
+    has_lookalikes: bool = True
+    interpreted: frozenset[str] = frozenset()
+    # For a format that takes the option `columns`, this is the value that gives what was read.
+    mapping: dict[str, str | list[str]] = field(default_factory=dict)
     # The remaining fields go into the Header, which describes them.
     action_size: int | None = None
     tuples: list[str] = field(default_factory=list)

@@ -18,7 +18,8 @@ from .._containers.input import Input
 from .._containers.names import natural_order
 from .._containers.rows import Rows
 from .checks import one_per_row
-from .structure import EPISODE_ROWS, Alignment, FileStructure, Format, Run
+from .common_names import roles_among
+from .structure import EPISODE_ROWS, FILE_ROWS, Alignment, FileStructure, Format, Run
 
 _IsMember = Callable[[Input], bool]
 _ReadRun = Callable[[Input], Run]
@@ -58,9 +59,40 @@ def recognises(file: Input, is_member: _IsMember) -> bool:
     return True
 
 
+def is_a_log(arrays: dict[str, Rows], marks: tuple[str, ...], *, is_marked: bool) -> bool:
+    """Whether a file that has this format's names has each action on its own row, as people's logs do.
+
+    `marks` are the format's own flags. A file that `is_marked` has some sign of the format beyond two names.
+    """
+    others = roles_among(name for name in arrays if name not in marks and name != "reward")
+    if "next_observations" in others or ("rewards" in others and "reward" not in arrays):
+        return True
+    if len(arrays["action"].shape) > 1 and any(
+        arrays[name].column.width > 1 for name in marks if name in arrays
+    ):
+        return True  # It has an axis of episodes.
+    signs = [bool(others & {"terminals", "timeouts", "done"}), not _begins_blank(arrays["action"])]
+    return all(signs) if is_marked else any(signs)
+
+
+def _begins_blank(actions: Rows) -> bool:
+    return not (actions.is_numeric and actions.length) or not np.nan_to_num(actions.open()(0, 1)).any()
+
+
 def read_structure(file: Input, read_run: _ReadRun) -> FileStructure:
-    if file.container != "folder":
-        return FileStructure([read_run(file)], _ALIGNMENT)
+    is_folder = file.container == "folder"
+    runs = _runs_of_folder(file, read_run) if is_folder else [read_run(file)]
+    structure = FileStructure(runs, _ALIGNMENT, row_numbering=EPISODE_ROWS if is_folder else FILE_ROWS)
+    if runs and not _begins_blank(runs[0].columns["actions"]):
+        structure.warnings.add(
+            "first_action_dropped",
+            "In this format 'action' is one row late, so the first is a placeholder, but here it is not 0. "
+            "If each action is on the row of the observation that it answers, set format=logs.",
+        )
+    return structure
+
+
+def _runs_of_folder(file: Input, read_run: _ReadRun) -> list[Run]:
     runs = []
     for path in sorted(entries(file.path), key=_episode_order):
         try:
@@ -70,7 +102,7 @@ def read_structure(file: Input, read_run: _ReadRun) -> FileStructure:
                 runs.append(read_run(member))
         except BadFile as problem:
             raise BadFile(f"has the file {path.name!r}, which {problem}") from problem
-    return FileStructure(runs, _ALIGNMENT, row_numbering=EPISODE_ROWS)
+    return runs
 
 
 def _episode_order(path: Path) -> tuple[int, list[tuple[int, str]]]:

@@ -1,8 +1,6 @@
 """Reads MINERVA's CSV, and the image files that it may name."""
 
 import re
-import tempfile
-from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -12,19 +10,28 @@ from replayserve.errors import BadFile
 from ...model import Array, Column, Warnings
 from .._containers import image_files
 from .._containers.archives import inner_path
-from .._containers.csv_file import CsvFile, NumberParser
+from .._containers.csv_file import CsvFile
 from .._containers.folders import IMAGE_SUFFIXES
 from .._containers.input import Input
+from .._containers.json_lines import is_json
 from .._containers.names import listed
-from .._containers.rows import Rows
+from .._containers.rows import Rows, side_by_side
+from .._containers.table import Table
 from .._reading.base_options import BaseOptions
-from .._reading.checks import reaches_limit, skip_column
+from .._reading.checks import looks_late, one_per_row, reaches_limit, skip_column, warn_at
+from .._reading.logged.ordering import load_ids
+from .._reading.lookalikes import resembled_roles
 from .._reading.structure import LATE_REWARD, FileStructure, Format, Run, chosen_alignment
 from .exporter import SHAPE_NOTE
 
 IMAGE_SIZE = 84
 
 _OPTIONS = ("stored_reward_timing", "max_episode_steps")
+_GLANCE_ROWS = 2000
+_FIRST_REWARD_DROPPED = (
+    "In MINERVA's CSV 'reward' is one row late, so an episode's first is a placeholder, but here it is "
+    "not 0. If each reward is on the row of its action, set format=logs."
+)
 _KNOWN_NAME = re.compile(r"(episode|reward)s?|(observation|action)s?(?:[:_.-]?([0-9]{1,9}))?")
 
 
@@ -40,7 +47,37 @@ def _find_csv(file: Input) -> CsvFile | None:
 
 
 def _recognises(file: Input) -> bool:
-    return _find_csv(file) is not None
+    """People's own logs have much the same names, but keep each reward on the row of its action."""
+    csv_file = None if is_json(file.path) else _find_csv(file)
+    if csv_file is None:
+        return False
+    names, rows = csv_file.names, csv_file.first_rows(_GLANCE_ROWS)
+    places = {role[0]: place for place, role in enumerate(map(_role, names)) if role}
+    if rows and "observation" in places and _names_image(rows[0][places["observation"]]):
+        return True
+    others = resembled_roles(name for name in names if not _role(name))
+    is_spelled_so = any(":" in name for name in names if _role(name))
+    if is_spelled_so and not others & {"terminals", "timeouts", "done", "next_observations", "rewards"}:
+        has_final_rows = "action" in places and _has_final_rows(rows, places)
+        return not has_final_rows
+    return len(places) == 4 and "next_observations" not in others and _has_late_rewards(rows, places)
+
+
+def _ends(rows: list[list[str]], places: dict[str, int]) -> Array:
+    episodes = np.array([cells[places.get("episode", 0)] for cells in rows])
+    return np.append(episodes[1:] != episodes[:-1], False)
+
+
+def _has_final_rows(rows: list[list[str]], places: dict[str, int]) -> bool:
+    """Whether the actions are empty on just the rows that end episodes."""
+    is_empty = np.array([not cells[places["action"]] for cells in rows])
+    return bool(is_empty.any() and (is_empty == _ends(rows, places))[:-1].all())
+
+
+def _has_late_rewards(rows: list[list[str]], places: dict[str, int]) -> bool:
+    cells = [each[places["reward"]] for each in rows]
+    is_paid = np.array([bool(cell.strip("+-0.,eE")) for cell in cells])
+    return bool(rows) and all(cells) and looks_late(Rows.of(is_paid), _ends(rows, places), min_episodes=0)
 
 
 def _places(csv_file: CsvFile) -> dict[str, list[int]]:
@@ -57,70 +94,53 @@ def _places(csv_file: CsvFile) -> dict[str, list[int]]:
     return {kind: [places[i] for i in range(len(places))] for kind, places in found.items()}
 
 
+def _names_image(cell: str) -> bool:
+    return PurePath(cell).suffix.lower() in IMAGE_SUFFIXES or cell.startswith(("/", "../", "..\\"))
+
+
 def _first_image(csv_file: CsvFile, observation_places: list[int]) -> str | None:
     """The first row's file name, if the observations are file names."""
-    for _, rows in csv_file.blocks():
-        cell = rows[0][observation_places[0]].strip()
-        is_path = PurePath(cell).suffix.lower() in IMAGE_SUFFIXES or cell.startswith(("/", "../", "..\\"))
-        return cell if len(observation_places) == 1 and is_path else None
+    for cells in csv_file.first_rows(1):
+        cell = cells[observation_places[0]]
+        return cell if len(observation_places) == 1 and _names_image(cell) else None
     raise BadFile("has no steps: there are no rows below its header")
 
 
-@dataclass
-class _Parsed:
-    numbers: dict[str, Rows]  # Each kind of column has an array of shape (rows, columns).
-    extras: dict[str, Rows]
-    image_names: list[str]
-    row_numbers: Array
+def _numbers(table: Table, names: list[str]) -> Rows:
+    """These columns as one array of floats. They are float32 if all of them fit that."""
+    for name in names:
+        table.require_numbers(name)
+        table.require_filled(name)
+    return side_by_side([_as_floats(name, table.arrays[name]) for name in names])
 
 
-def _parse(file: Input, csv_file: CsvFile, warnings: Warnings) -> _Parsed:
-    """Parse the text in one pass. The numbers go to a temporary file, as they may not fit in memory."""
-    groups = {kind: places for kind, places in _places(csv_file).items() if places}
-    image_place = groups.pop("observation")[0] if _first_image(csv_file, groups["observation"]) else None
-    main = [place for places in groups.values() for place in places]
-    others = [place for place, name in enumerate(csv_file.names) if name and not _role(name)]
-    unusable = {place for place in others if csv_file.names.count(csv_file.names[place]) > 1}
-    parser, names, row_numbers = NumberParser(csv_file), [], []
-    fits_float32 = np.ones(len(main) + len(others), bool)
-    with tempfile.TemporaryFile(dir=file.scratch) as temporary:
-        for numbers, rows in csv_file.blocks():
-            block = np.zeros((len(rows), len(fits_float32)))
-            block[:, : len(main)] = parser.parse(numbers, rows, main)
-            for i, place in enumerate(others, len(main)):
-                try:
-                    block[:, i : i + 1] = 0 if place in unusable else parser.parse(numbers, rows, [place])
-                except BadFile:
-                    unusable.add(place)
-            if image_place is not None:
-                for number, row in zip(numbers, rows, strict=True):
-                    names.append(_image_name(row[image_place], number, csv_file.names[image_place]))
-            with np.errstate(over="ignore"):
-                fits_float32 &= ((block.astype(np.float32) == block) | np.isnan(block)).all(axis=0)
-            temporary.write(block.tobytes())
-            row_numbers.append(np.array(numbers))
-            file.check_size(temporary.tell() // 2)  # They take at least half as much, as float32.
-        parser.refuse_ambiguity()
-        temporary.flush()
-        values = np.asarray(np.memmap(temporary, np.float64, "r")).reshape(-1, len(fits_float32))
-
-    def columns(start: int, count: int) -> Rows:
-        dtype = np.dtype(np.float32 if fits_float32[start : start + count].all() else np.float64)
-        stored = Rows.of(values[:, start : start + count])
-        return stored.map(lambda block: block.astype(dtype), Column(dtype, (count,)))
-
-    for place in sorted(unusable):
-        skip_column(warnings, csv_file.names[place], "is not one column of numbers")
-    by_kind = {kind: columns(main.index(places[0]), len(places)) for kind, places in groups.items()}
-    usable = {csv_file.names[place]: i for i, place in enumerate(others, len(main)) if place not in unusable}
-    extras = {name: columns(i, 1).reshaped(()) for name, i in usable.items()}
-    return _Parsed(by_kind, extras, names, np.concatenate(row_numbers))
+def _as_floats(name: str, rows: Rows) -> Rows:
+    return one_per_row(name, rows).cast(np.result_type(rows.dtype, np.float32))
 
 
-def _image_name(cell: str, row: int, column: str) -> str:
-    if not cell.strip():
+def _extras(table: Table, names: list[str], warnings: Warnings) -> dict[str, Rows]:
+    extras = {}
+    for name in names:
+        rows = table.arrays.get(name)
+        if (
+            rows
+            and rows.dtype.kind in "fi"
+            and len(rows.shape) == 1
+            and name not in table.blanks | table.lengths
+        ):
+            extras[name] = _as_floats(name, rows)
+        else:
+            skip_column(warnings, name, "is not one column of numbers")
+    return extras
+
+
+def _image_names(table: Table, column: str) -> list[str]:
+    table.require_usable(column)
+    names = [cell.strip() for cell in table.arrays[column].load()]
+    if "" in names:
+        row = table.row_number(names.index(""))
         raise BadFile(f"has an empty cell in row {row}, column {column!r}, where an image's name is needed")
-    return str(inner_path(cell.strip()))
+    return [str(inner_path(name)) for name in names]
 
 
 def _frames(file: Input, names: list[str], size: int | None) -> Rows:
@@ -137,19 +157,29 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     csv_file, warnings = _find_csv(file), Warnings()
     if csv_file is None:
         raise BadFile("has no header such as episode,observation:0,action:0,reward")
-    parsed = _parse(file, csv_file, warnings)
-    episodes = parsed.numbers.pop("episode").load()[:, 0]
-    if len(odd := np.flatnonzero(~np.isfinite(episodes))):
-        raise BadFile(f"has {episodes[odd[0]]} in row {parsed.row_numbers[odd[0]]}, column 'episode'")
-    columns = {f"{kind}s": rows for kind, rows in parsed.numbers.items()}
-    if parsed.image_names:
-        columns["observations"] = _frames(file, parsed.image_names, options.image_size)
+    places = _places(csv_file)
+    names = {kind: [csv_file.names[place] for place in each] for kind, each in places.items() if each}
+    image_column = names.pop("observation")[0] if _first_image(csv_file, places["observation"]) else None
+    table = csv_file.table(file, image_column)
+    columns = {f"{kind}s": _numbers(table, each) for kind, each in names.items() if kind != "episode"}
+    if image_column:
+        columns["observations"] = _frames(file, _image_names(table, image_column), options.image_size)
+    extras = _extras(
+        table, [name for name in dict.fromkeys(csv_file.names) if name and not _role(name)], warnings
+    )
+    _numbers(table, names["episode"])
+    episodes = load_ids(table, names["episode"][0])
     alignment = chosen_alignment(options, LATE_REWARD)
     ends = np.append(episodes[1:] != episodes[:-1], True)
+    if options.stored_reward_timing is None and "rewards" in columns:
+        rows = np.flatnonzero(np.roll(ends, 1) & ~ends & (columns["rewards"].load()[:, 0] != 0))
+        warn_at(
+            warnings, "first_reward_dropped", _FIRST_REWARD_DROPPED, table.numbers(rows), table.row_numbering
+        )
     # The file has no flags. As in MINERVA, every episode terminated, unless it reaches the user's time limit.
     truncated = reaches_limit(ends, options.max_episode_steps, alignment.final_row)
-    run = Run(columns, parsed.extras, ends & ~truncated, ends, truncated, row_numbers=parsed.row_numbers)
-    return FileStructure([run], alignment, warnings, "rows of the file, from 1", untyped=True)
+    run = Run(columns, extras, ends & ~truncated, ends, truncated, row_numbers=table.row_numbers)
+    return FileStructure([run], alignment, warnings, table.row_numbering, untyped=True)
 
 
 def _companions(file: Input) -> list[Path]:
