@@ -12,6 +12,10 @@ _NAMES = (
     "rlds",
     "zarr",
     "dopamine",
+    "dreamer_v3",  # Its chunks also have the keys of `vd4rl`, whose actions are one row later.
+    "imitation",
+    "rllib",
+    "torchrl",
     "d3rlpy_v2",
     "tianshou",
     "lerobot",

@@ -1,0 +1,3 @@
+"""TorchRL's dumps of a replay buffer, and memory-mapped TensorDicts."""
+
+from .reader import FORMAT as FORMAT
