@@ -9,7 +9,7 @@ from benchmarks import report
 from benchmarks.roster import REPOSITORY
 
 USUAL = ("calls", "trainers", "gathering", "sampling", "buffers", "imports", "large_file", "slow_link")
-ON_REQUEST = ("robots", "soak", "gpu", "earlier", "tuning")
+ON_REQUEST = ("robots", "logs", "soak", "gpu", "earlier", "tuning")
 
 
 def main() -> None:

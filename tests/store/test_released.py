@@ -9,7 +9,7 @@ import pytest
 
 from formats.support import file_f, write_hdf5
 from replayserve_app.datasets import imports
-from replayserve_app.formats import ReaderOptions
+from replayserve_app.formats import ReaderOptions, d4rl
 from replayserve_app.formats._reading import columns
 from replayserve_app.store.manifest import Manifest
 
@@ -101,10 +101,22 @@ def test_an_earlier_import_is_made_again_only_if_its_file_now_gives_more(tmp_pat
         ]
 
     with monkeypatch.context() as as_released:
-        as_released.setattr(imports, "_KEEPS_TEXT", {})
+        as_released.setattr(imports, "_READS_LOGS", {})
         as_released.setattr(columns, "holds_text", lambda rows: False)
         before = generations()
     after = generations()
     assert after[0].generation == before[0].generation
     assert "note" in after[1].header.columns.keys() - before[1].header.columns.keys()
     assert generations()[1].generation == after[1].generation
+
+
+def test_an_earlier_import_of_a_near_miss_is_made_again(tmp_path, monkeypatch):
+    plain = write_hdf5(tmp_path / "plain", file_f(note=[b"a"] * 8))
+    near = write_hdf5(tmp_path / "near", file_f(timeouts=None, truncations=file_f()["timeouts"]))
+    store = imports.Imports(tmp_path / "data")
+    with monkeypatch.context() as as_released:
+        as_released.setattr(imports, "_READS_LOGS", imports._KEEPS_TEXT)
+        as_released.setattr(d4rl, "_timeouts_by_another_name", lambda *arguments: {})
+        before = [Manifest.load(store.of_file(file, ReaderOptions())).generation for file in (plain, near)]
+    after = [Manifest.load(store.of_file(file, ReaderOptions())).generation for file in (plain, near)]
+    assert after[0] == before[0] and after[1] != before[1]

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 @contextmanager
 def _imported(
     source: str, pairs: list[str] | None, scratch_in: Path | None = None
-) -> Iterator[tuple["View", Path]]:
-    """Import a source into a temporary store, and yield a view of it together with a scratch folder."""
+) -> Iterator[tuple["View", Path, dict[str, Any]]]:
+    """Import a source into a temporary store, and yield its view, a scratch folder and its mapping."""
     from ..datasets.downloads import cached
     from ..datasets.imports import store_with_progress
     from ..datasets.sources import reader_options
@@ -46,18 +46,19 @@ def _imported(
         from replayserve._gather.jit import compile_kernels
 
         compile_kernels()
-        yield whole_view(Generation.open(folder / "stored")), folder
+        yield whole_view(Generation.open(folder / "stored")), folder, recording.mapping
 
 
 def inspect(path: Source, option: ReaderPairs = None, as_json: AsJson = False) -> None:
-    """Report on a dataset: its format, alignment, counts, returns, columns and warnings."""
+    """Report on a dataset: its format, alignment, mapping, counts, returns, columns and warnings."""
     from pydantic_core import to_json
 
     from ..sampling.statistics import compute_statistics
 
-    with _imported(path, option) as (view, _):
+    with _imported(path, option) as (view, _, mapping):
         records = view.table.episodes
         report = {"name": source_name(str(path)), **view.generation.describe(view.commit)}
+        report["mapping"] = mapping
         report["episode_ends"] = {
             "terminated": int(records["terminated"].sum()),
             "truncated": int(records["truncated"].sum()),
@@ -69,7 +70,7 @@ def inspect(path: Source, option: ReaderPairs = None, as_json: AsJson = False) -
 
 
 def _in_words(report: dict[str, Any]) -> str:
-    statistics = report["statistics"]
+    statistics, mapping = report["statistics"], report["mapping"]
 
     def summary(name: str) -> str:
         return ", ".join(f"{key} {statistics[name][key]:.6g}" for key in ("mean", "std", "min", "max"))
@@ -79,6 +80,7 @@ def _in_words(report: dict[str, Any]) -> str:
     facts = [
         ("format", report["format"]),
         ("alignment", report["alignment"]),
+        *([("mapping", f"columns={json.dumps(mapping, ensure_ascii=False)}")] if mapping else []),
         ("episodes", f"{report['total_episodes']:,} ({ends})"),
         ("steps", report["total_steps"]),
         ("transitions", report["total_transitions"]),
@@ -128,7 +130,7 @@ def convert(
     check_free(destination, overwrite)
     if not (folder := destination.parent).is_dir():
         raise InvalidRequest(f"the folder {folder} does not exist")
-    with _imported(source, option, folder) as (view, scratch):
+    with _imported(source, option, folder) as (view, scratch, _):
         (scratch / "out").mkdir()
         lost: list[dict[str, Any]] = []
         target = scratch / "out" / destination.name

@@ -1,5 +1,6 @@
 """Copies of files named on the command line, made once and again only when the file changes."""
 
+import json
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -12,8 +13,8 @@ from replayserve._storage.locks import lock_of
 from replayserve._urls import source_name
 from replayserve.errors import BadFile
 
-from ..formats import ReaderOptions, open_recording, source_files
-from ..model import Recording
+from ..formats import ReaderOptions, may_hide_roles, open_recording, source_files
+from ..model import Header, Recording
 from ..store import writing
 from ..store.disk import locked, sync_path
 from ..store.generation import Generation
@@ -25,10 +26,15 @@ from .downloads import Download
 
 # Raise this when the readers' results change for any file, so that all are read again.
 _READERS_VERSION = 1
-# Release 0.1.0 gave these warnings for files that now give more: text, the parts of actions, and LIBERO's
-# instruction. Its copies of such files are made anew. Later copies have `_KEEPS_TEXT` in their source.
-_OUTDATED_WARNINGS = {"columns_skipped", "actions_joined", "observation_after_action"}
+# A copy has this in its source. One that has `_KEEPS_TEXT` or neither is from an earlier release, and is made
+# anew only if its file would now read better.
+_READS_LOGS = {"reads_logs": True}
 _KEEPS_TEXT = {"keeps_text": True}
+# Release 0.1.0 gave these warnings for files that now give more: text, the parts of actions, and LIBERO's
+# instruction.
+_OUTDATED_WARNINGS = {"columns_skipped", "actions_joined", "observation_after_action"}
+# Earlier releases took DreamerV3's chunks and people's own logs for these formats.
+_OVERCLAIMED_FORMATS = {"vd4rl", "minerva_csv"}
 
 
 def store_with_progress(
@@ -102,7 +108,7 @@ class Imports:
             with self._scratch.folder() as scratch:
                 (scratch / "unpacked").mkdir()
                 with read(scratch / "unpacked") as recording:
-                    store_with_progress(scratch / "new", recording, label, source | _KEEPS_TEXT)
+                    store_with_progress(scratch / "new", recording, label, source | _READS_LOGS)
                 self._put_in_place(scratch / "new", folder, source)
         self._scratch.remove_retired()
         return folder
@@ -141,9 +147,18 @@ def _is_current(folder: Path, source: dict[str, Any]) -> bool:
     """Whether `folder` holds an undamaged copy of `source` in its present state."""
     with suppress(BadFile):
         manifest = Manifest.load(folder)
-        if manifest.source in (source, source | _KEEPS_TEXT):
+        if manifest.source in (source, source | _KEEPS_TEXT, source | _READS_LOGS):
             generation = Generation(folder, manifest)
             generation.store_missing_checksum()
             codes = {warning["code"] for warning in generation.latest.warnings}
-            return manifest.source != source or not codes & _OUTDATED_WARNINGS
+            lacks_text = manifest.source == source and bool(codes & _OUTDATED_WARNINGS)
+            is_earlier = manifest.source != source | _READS_LOGS
+            return not (is_earlier and (lacks_text or _may_be_misread(manifest.header)))
     return False
+
+
+def _may_be_misread(header: Header) -> bool:
+    """Whether an earlier release may have taken a near miss for a named format, or cut a space short."""
+    spaces = json.dumps([header.attributes.get(f"{name}_space") for name in ("observation", "action")])
+    has_lookalikes = may_hide_roles(header.columns)
+    return header.format in _OVERCLAIMED_FORMATS or has_lookalikes or '"<' in spaces

@@ -10,6 +10,7 @@ layers below its own:
 5. `_containers`.
 """
 
+from ._reading.lookalikes import may_hide_roles
 from .discovery import find_datasets, folder_format, is_dataset, source_files
 from .export import file_suffix, write
 from .opening import from_arrays, open_recording
@@ -24,6 +25,7 @@ __all__ = [
     "folder_format",
     "from_arrays",
     "is_dataset",
+    "may_hide_roles",
     "open_recording",
     "source_files",
     "write",

@@ -62,6 +62,7 @@ def _read_episode(file: Input, options: BaseOptions) -> FileStructure:
     terminals = roles.flag("terminals", length)
     truncated = not terminals[-1:].any() or bool(roles.flag("timeouts", length)[-1:].any())
     run = Run.episode(roles.columns, roles.extras, terminals, truncated)
+    run.mapping = roles.mapping
     return FileStructure([run], SAME_ROW, attributes=dict(file.hdf5.attrs), is_robot_data=True)
 
 

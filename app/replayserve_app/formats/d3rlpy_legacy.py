@@ -65,6 +65,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     run = Run(present(arrays, *_COLUMNS), extras, terminals, ends, ends & ~terminals)
     attributes = nested(without(others, *extras))
     structure = FileStructure([run], alignment, warnings, discrete_action=discrete, attributes=attributes)
+    structure.may_hide_resets = True
     is_realigned = alignment.final_row and "version" in arrays
     return with_notes(structure, file.hdf5.attrs.get(NOTES), is_realigned=is_realigned)
 

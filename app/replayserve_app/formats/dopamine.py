@@ -132,7 +132,7 @@ def _run(stretch: list[_Snapshot], options: BaseOptions) -> Run:
     ends = is_cut | is_terminal[is_step]
     truncated = timeouts | (ends & ~terminals)
     ends[-1:] = True
-    return Run(roles.columns, roles.extras, terminals, ends, truncated)
+    return Run(roles.columns, roles.extras, terminals, ends, truncated, mapping=roles.mapping)
 
 
 def _blank_rows(stretch: list[_Snapshot]) -> Array:

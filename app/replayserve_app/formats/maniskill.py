@@ -85,7 +85,13 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
             "No observations were recorded, so the simulator's states in `env_states` take their place.",
         )
     return FileStructure(
-        runs, ONE_MORE_OBSERVATION, warnings, OBSERVATION_ROWS, attributes=description, is_robot_data=True
+        runs,
+        ONE_MORE_OBSERVATION,
+        warnings,
+        OBSERVATION_ROWS,
+        attributes=description,
+        is_robot_data=True,
+        interpreted=frozenset(_FLAGS),
     )
 
 
@@ -129,7 +135,7 @@ def _run(episodes: list[_Episode], options: BaseOptions) -> Run:
     ends[stops - 1] = True
     # With a final row, a step's flags belong one row late.
     terminals, timeouts = (np.roll(roles.flag(role, len(ends)), 1) for role in ("terminals", "timeouts"))
-    return Run(roles.columns, extras, terminals, ends, timeouts)
+    return Run(roles.columns, extras, terminals, ends, timeouts, mapping=roles.mapping)
 
 
 def _end_to_end(episodes: list[_Episode], name: str, stops: Array) -> Rows:

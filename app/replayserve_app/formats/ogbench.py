@@ -31,7 +31,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     columns = present(arrays, "observations", "actions")
     ends = load_flags("terminals", arrays["terminals"])
     run = Run(columns, without(arrays, *_KEYS), np.zeros(length, bool), ends, truncated=ends)
-    return FileStructure([run], _ALIGNMENT)
+    return FileStructure([run], _ALIGNMENT, may_hide_resets=True)
 
 
 FORMAT = Format("ogbench", ("npz",), _recognises, _read)

@@ -43,7 +43,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     # The file does not say why an episode ended, so all are truncated.
     # Taking a time limit for a terminal would be the worse mistake.
     run = Run(columns, extras, np.zeros(length, bool), ends, truncated=ends)
-    return FileStructure([run], chosen_alignment(options))
+    return FileStructure([run], chosen_alignment(options), may_hide_resets=True)
 
 
 def _names_images(observations: Rows) -> bool:

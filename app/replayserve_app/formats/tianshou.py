@@ -44,7 +44,9 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     settings = ("maxsize", "buffer_num", "stack_num")
     attributes = {name: file.hdf5.attrs[name] for name in settings if name in file.hdf5.attrs}
     alignment, numbering = chosen_alignment(options), "rows of the file's arrays, from 0"
-    return FileStructure(runs, alignment, warnings, numbering, split_at_jumps=True, attributes=attributes)
+    return FileStructure(
+        runs, alignment, warnings, numbering, split_at_jumps=True, may_hide_resets=True, attributes=attributes
+    )
 
 
 def _unpickled_only(file: Input, warnings: Warnings) -> dict[str, Rows]:

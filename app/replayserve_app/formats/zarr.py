@@ -59,6 +59,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     ends[stops[stops > 0] - 1] = True
     terminals = roles.flag("terminals", length)
     run = Run(roles.columns, roles.extras, terminals, ends, ~terminals | roles.flag("timeouts", length))
+    run.mapping = roles.mapping
     attributes = group_attributes(file, "") | group_attributes(file, "meta") | group_attributes(file, "data")
     return FileStructure([run], SAME_ROW, warnings, attributes=attributes, is_robot_data=True)
 

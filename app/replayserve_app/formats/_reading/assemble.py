@@ -70,9 +70,7 @@ def assemble(
     )
     header.first_timesteps = structure.first_timesteps
     steps = sum(run.length - alignment.final_row * int(run.ends.sum()) for run in runs)
-    return Recording(
-        header, pieces, max(1, steps), alignment.words, warnings, storage.words, structure.mapping
-    )
+    return Recording(header, pieces, max(1, steps), alignment.words, warnings, storage.words, runs[0].mapping)
 
 
 def _action_parts(runs: list[Run]) -> dict[str, list[int]]:

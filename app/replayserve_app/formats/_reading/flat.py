@@ -57,6 +57,7 @@ def flat_structure(
         warnings,
         row_numbering,
         split_at_jumps=bool(successors) or not options.autoreset,
+        may_hide_resets=True,
         time_limit=None if has_timeouts else options.max_episode_steps,
         keep_inner_terminals=by_timeouts,
     )

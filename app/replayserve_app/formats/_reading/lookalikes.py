@@ -62,6 +62,11 @@ def resembled_roles(names: Iterable[str]) -> set[str]:
     return {role for role in map(resembled_role, names) if role}
 
 
+def may_hide_roles(columns: dict[str, Column]) -> bool:
+    """Whether any of a dataset's columns is named like a flag, a reward or a successor."""
+    return any(_role_of(name, column, True) not in (None, "episode") for name, column in columns.items())
+
+
 def watch_lookalikes(
     pieces: Iterable[Piece], columns: dict[str, Column], warnings: Warnings, remedy: str | None
 ) -> Iterator[Piece]:

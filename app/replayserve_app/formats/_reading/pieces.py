@@ -10,14 +10,14 @@ from replayserve.errors import BadFile
 from ...model import END, Array, Column, Piece, is_observation, rows_per_piece
 from ...schema import differing_rows, successor_flaw
 from .checks import warn_at
-from .resets import suspected_resets
+from .resets import interleaved_count, suspected_resets
 from .structure import Alignment, FileStructure, Run
 
 _WARNINGS = {
     "non_finite": "Some rows have values that are NaN or infinite.",
     "unflagged_jumps": "The next observation differs from the following row's observation although no flag "
     "is set, so the episode was ended there, as truncated.",
-    "short_episodes": "Most rows are not followed by their next observation, so most episodes have one step. "
+    "short_episodes": "Many rows are not followed by their next observation, so episodes have few steps. "
     "That happens when several environments' rows are interleaved, or when rows are shuffled. Every "
     "transition is right, but windows and returns are short. If a column tells the episodes or environments "
     "apart, give it as 'episode' in the option columns.",
@@ -31,6 +31,11 @@ _WARNINGS = {
     "unfinished_episodes": "Some episodes stop with neither a terminal nor a timeout. They were kept.",
     "no_transition": "Last steps with no final observation and no terminal flag give no transition.",
 }
+_INTERLEAVED = (
+    "Each observation is far more like the one {count} rows on than like the next, as if {count} "
+    "environments took turns. Nothing was changed, so transitions would join them. If a column "
+    "tells them apart, give it as 'episode' in the option columns."
+)
 
 
 def cut_pieces(structure: FileStructure, columns: dict[str, Column]) -> Iterator[Piece]:
@@ -88,7 +93,7 @@ class _Cutter:
             terminals[limits] &= not self.structure.terminals_mark_limits
             self._warn("terminal_at_limit", limits[terminals[limits]])
             ends[limits] = truncated[limits] = True
-        if not following:
+        if self.structure.may_hide_resets and not following:
             self._look_for_resets(block, ends, stop)
         if not self.structure.keep_inner_terminals:
             self._warn("inner_terminals", np.flatnonzero(terminals & ~ends))
@@ -135,7 +140,7 @@ class _Cutter:
                 jumped[-1] |= len(differing_rows(successors[-1:], ahead, ends[-1:])) > 0
         jumps = np.flatnonzero(jumped)
         self._warn("unflagged_jumps", jumps)
-        if len(jumps) > max(2, len(ends) / 2):
+        if len(jumps) > max(2, len(ends) / 5):
             self._warn("short_episodes", jumps)
         return jumps
 
@@ -144,6 +149,8 @@ class _Cutter:
         if not names:
             return
         states = np.hstack([block[name].reshape(len(ends), -1) for name in names])
+        if self.first_row + self.start == 0 and (count := interleaved_count(states)):
+            self.structure.warnings.add("interleaving_suspected", _INTERLEAVED.format(count=count))
         if stop < self.run.length:
             ahead = np.hstack([self.readers[name](stop, stop + 1).reshape(1, -1) for name in names])
             states, ends = np.vstack([states, ahead]), np.append(ends, True)

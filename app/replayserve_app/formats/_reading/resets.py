@@ -8,11 +8,14 @@ import numpy as np
 
 from ...model import Array
 
-_MIN_STEPS = 30
-_MAX_VALUES = 1 << 19  # The usual changes are measured on a sample of this size.
+_MIN_STEPS = 12
+_SAMPLE_VALUES = 1 << 17  # The usual changes are measured on a sample of this size.
 _USUAL = 0.9  # This quantile of a dimension's changes is its usual one, so up to a tenth may be resets.
-_TIMES_USUAL = 8
+# A jump is this many times the usual change, in a share of the dimensions or else in any.
+_LARGE, _SHARE, _HUGE = 6, 1 / 6, 30
 _TIMES_NEIGHBOURS = 4
+_STEADY = 50
+_MAX_LAG = 64
 
 
 def suspected_resets(observations: Array, ends: Array) -> Array:
@@ -20,26 +23,48 @@ def suspected_resets(observations: Array, ends: Array) -> Array:
 
     `ends` flags the rows after which a reset is known. The last row has no following one to compare with.
     """
-    is_inner = ~ends[:-1]
-    if is_inner.sum() < _MIN_STEPS:
-        return np.empty(0, np.intp)
+    inner = np.flatnonzero(~ends[:-1])
+    if len(inner) < _MIN_STEPS:
+        return inner[:0]
     with np.errstate(invalid="ignore", over="ignore"):
-        changes = np.nan_to_num(
-            np.abs(np.diff(observations.astype(np.float32, copy=False), axis=0)), posinf=0
-        )
-    changes[~is_inner] = 0
-    sample = changes[is_inner][:: max(1, changes.size // _MAX_VALUES)]
-    typical, usual = np.quantile(sample, [0.25, _USUAL], axis=0)
-    is_smooth = typical > 0  # Goals, contacts and switches rest for most steps, and then jump of themselves.
-    if not is_smooth.any():
-        return np.empty(0, np.intp)
-    changes = changes[:, is_smooth]
-    is_large = changes > _TIMES_USUAL * usual[is_smooth]
-    rows = np.flatnonzero(is_large.any(axis=1))
-    # A fast motion takes several steps, and a collision or an angle that wraps shows in few dimensions.
-    around = np.maximum(
-        changes[np.maximum(rows - 1, 0)] * (rows > 0)[:, None],
-        changes[np.minimum(rows + 1, len(changes) - 1)] * (rows < len(changes) - 1)[:, None],
-    )
-    jumped = (is_large[rows] & (changes[rows] > _TIMES_NEIGHBOURS * around)).sum(axis=1)
-    return rows[jumped >= max(min(2, is_smooth.sum()), is_smooth.sum() / 8)]
+        changes = np.abs(np.diff(observations.astype(np.float32, copy=False), axis=0))
+        sample = np.nan_to_num(changes[inner[:: max(1, changes.size // _SAMPLE_VALUES)]])
+        least, usual = np.quantile(sample, [0.25, _USUAL], axis=0)
+        # Goals, contacts and objects rest for many steps, and then jump by themselves.
+        is_moving = least > 0
+        is_steady = is_moving & (least * _STEADY >= usual)
+        usual = np.where(is_moving, usual, np.inf).astype(np.float32)
+        rows = np.flatnonzero((changes > _LARGE * usual).any(axis=1) & ~ends[:-1])
+
+        def beside(offset: int) -> Array:
+            places = np.clip(rows + offset, 0, len(changes) - 1)
+            return changes[places] * ((places != rows) & ~ends[places])[:, None]
+
+        # A fast motion takes several steps. An angle that wraps, or a quaternion that flips, has not moved.
+        sizes = changes[rows]
+        is_sudden = (sizes > _TIMES_NEIGHBOURS * np.maximum(beside(-1), beside(1))) & np.isfinite(sizes)
+        is_flip = np.abs(observations[rows] + observations[rows + 1]) < 3 * usual
+        is_wrap = (np.abs(sizes - 2 * np.pi) < 3 * usual) | (np.abs(sizes - 360) < 3 * usual)
+        times = np.where(is_sudden & ~is_flip & ~is_wrap, sizes / usual, 0)
+    # A collision shows in the speeds of a few joints.
+    is_large = times > _LARGE
+    is_widespread = is_large[:, is_steady].sum(axis=1) >= max(2, _SHARE * is_steady.sum())
+    is_general = is_large.sum(axis=1) >= max(2, 0.6 * is_moving.sum())
+    return rows[is_widespread | is_general | (times[:, is_steady] > _HUGE).any(axis=1)]
+
+
+def interleaved_count(observations: Array) -> int | None:
+    """How many environments seem to take turns in these rows, if each is far more like a later one."""
+    values = np.nan_to_num(observations[: _SAMPLE_VALUES // 64, :64].astype(np.float32), posinf=0, neginf=0)
+    lags = range(1, min(_MAX_LAG, len(values) // 16) + 1)
+    if len(lags) < 2:
+        return None
+    distances = np.array([np.median(np.abs(values[lag:] - values[:-lag]), axis=0) for lag in lags])
+    moving = distances[:, distances[0] > 0]
+    if not moving.size:
+        return None
+    # The dimension that gains least counts, since a controller that swings to and fro repeats only speeds.
+    shares = (moving / moving[0]).max(axis=1)
+    nearest = int(np.argmin(shares))
+    # What merely repeats, as a cycle of states or an episode that is played again does, has no distance.
+    return nearest + 1 if 0 < shares[nearest] < shares[:nearest].min(initial=1) / 3 else None

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from os.path import commonprefix
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class Roles:
     columns: dict[str, Rows]
     extras: dict[str, Rows]
     flags: dict[str, dict[str, Rows]]  # These are the arrays for `terminals` and for `timeouts`.
+    mapping: dict[str, str | list[str]]
 
     def flag(self, role: str, length: int, where: str = "") -> Array:
         """For each of `length` rows, whether any of the role's arrays is set."""
@@ -54,6 +56,19 @@ def matching(names: Iterable[str], pattern: str) -> list[str]:
     names = list(names)
     found = [name for name in names if is_under(name, pattern)]
     return sorted(found or (name for name in names if fnmatchcase(name, pattern)), key=natural_order)
+
+
+def shortest_pattern(members: list[str], names: Sequence[str]) -> str | list[str]:
+    """What to give in the option `columns` for just these `members` of `names`."""
+    if len(members) == 1:
+        return members[0]
+    start = commonprefix(members).rstrip("0123456789")  # noqa: RUF071 (they are names, not paths)
+    patterns = [start.rpartition("/")[0], f"{start}*", f"{start}[0-9]*"] if start else []
+    return next((each for each in patterns if each and matching(names, each) == members), members)
+
+
+def as_columns(chosen: Mapping[str, list[str]], names: Sequence[str]) -> dict[str, str | list[str]]:
+    return {role: shortest_pattern(members, names) for role, members in chosen.items() if members}
 
 
 def given_names(names: Sequence[str], options: BaseOptions) -> dict[str, list[str]]:
@@ -113,7 +128,8 @@ def assign_roles(arrays: Mapping[str, Rows], usual: UsualNames, options: BaseOpt
 
     flags = {role: {name: arrays[name] for name in chosen[role]} for role in ("terminals", "timeouts")}
     used = {*observed, *acted, *rewards, *flags["terminals"], *flags["timeouts"]}
-    return Roles(columns, with_task({name: rows for name, rows in arrays.items() if name not in used}), flags)
+    extras = with_task({name: rows for name, rows in arrays.items() if name not in used})
+    return Roles(columns, extras, flags, as_columns(chosen, list(arrays)))
 
 
 def with_task(extras: dict[str, Rows]) -> dict[str, Rows]:

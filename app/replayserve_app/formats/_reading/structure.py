@@ -39,6 +39,8 @@ class Run:
     # Warnings refer to each row by its number here. By default they count from 0, through all runs.
     row_numbers: Array | None = None
     action_parts: dict[str, list[int]] = field(default_factory=dict)  # For `actions` that come joined.
+    # For a format that takes the option `columns`, this is the value that gives what was read.
+    mapping: dict[str, str | list[str]] = field(default_factory=dict)
 
     @property
     def length(self) -> int:
@@ -94,6 +96,7 @@ class FileStructure:
     warnings: Warnings = field(default_factory=Warnings)
     row_numbering: str = FILE_ROWS  # This tells the user what the row numbers in warnings count.
     split_at_jumps: bool = False  # Truncate an episode where a row's successor is not the next row.
+    may_hide_resets: bool = False  # Set this if only flags part episodes, as one may be missing.
     time_limit: int | None = None  # Truncate an episode when it reaches this many steps.
     terminals_mark_limits: bool = False  # If this is set, a terminal flag on that limit is cleared.
     keep_inner_terminals: bool = False  # By default, terminal flags before an episode's end are cleared.
@@ -105,8 +108,6 @@ class FileStructure:
     # disagrees with the episodes. The `interpreted` ones do not, since the format has given them a meaning.
     has_lookalikes: bool = True
     interpreted: frozenset[str] = frozenset()
-    # For a format that takes the option `columns`, this is the value that gives what was read.
-    mapping: dict[str, str | list[str]] = field(default_factory=dict)
     # The remaining fields go into the Header, which describes them.
     action_size: int | None = None
     tuples: list[str] = field(default_factory=list)

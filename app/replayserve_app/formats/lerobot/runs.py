@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -18,6 +19,7 @@ from .._containers.parquet import ParquetFile
 from .._containers.rows import TEXT_DTYPE, Rows, as_strings, side_by_side
 from .._reading.base_options import BaseOptions
 from .._reading.checks import load_flags, skip_column
+from .._reading.roles import as_columns
 from .._reading.structure import EPISODE_ROWS, SAME_ROW, FileStructure, Run
 from .cameras import ImageCamera, VideoCamera
 from .keys import columns_of, roles_of
@@ -36,9 +38,10 @@ def read_structure(folder: Input, options: BaseOptions) -> FileStructure:
         warnings.add(
             "empty_episodes", "Episodes with no rows were dropped.", count=len(listed) - len(episodes)
         )
-    reader = _Reader(folder, info, episodes, roles_of(info.features, options), warnings)
+    roles = roles_of(info.features, options)
+    reader, mapping = _Reader(folder, info, episodes, roles, warnings), as_columns(roles, list(info.features))
     runs = [
-        run
+        replace(run, mapping=mapping)
         for name, group in groupby(episodes, lambda each: each.data_file)
         for run in reader.runs(name, list(group))
     ]

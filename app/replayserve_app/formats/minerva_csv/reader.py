@@ -179,7 +179,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     # The file has no flags. As in MINERVA, every episode terminated, unless it reaches the user's time limit.
     truncated = reaches_limit(ends, options.max_episode_steps, alignment.final_row)
     run = Run(columns, extras, ends & ~truncated, ends, truncated, row_numbers=table.row_numbers)
-    return FileStructure([run], alignment, warnings, table.row_numbering, untyped=True)
+    return FileStructure([run], alignment, warnings, table.row_numbering, untyped=True, may_hide_resets=True)
 
 
 def _companions(file: Input) -> list[Path]:

@@ -98,6 +98,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     ends[last_rows] = True
     terminals = roles.flag("terminals", records.length)
     run = Run(roles.columns, extras, terminals, ends, ~terminals | roles.flag("timeouts", records.length))
+    run.mapping = roles.mapping
 
     alignment = _ALIGNMENTS[_last_row(options, last_rows[survey.acts_on_last_row], warnings)]
     splits: dict[str, list[int]] = {split["name"]: [] for split in info["splits"]}

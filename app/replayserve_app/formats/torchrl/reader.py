@@ -43,8 +43,8 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     chosen = options.model_copy(update={"layout": options.layout or layout, "columns": columns})
     structure = logged_structure(file, table, chosen, known)
     if observed:
-        structure.mapping |= {"observations": observed}
-        del structure.mapping["next_observations"]
+        structure.runs[0].mapping |= {"observations": observed}
+        del structure.runs[0].mapping["next_observations"]
     structure.warnings.entries.pop("episodes_regrouped", None)  # A collector's batches always need that.
     return structure
 

@@ -113,7 +113,7 @@ def _from_axes(table: Table, chosen: Chosen, shape: tuple[int, ...], time_first:
             flat.unusable[name] = f"has the shape {list(rows.shape)}, where the steps are {list(shape)}"
         else:
             flat.arrays[name] = rows
-    return Flat(flat, len(streams), streams, count, stride, may_be_padded=True)
+    return Flat(flat, len(streams), streams, count, stride, may_be_padded=count > 1)
 
 
 def _with_marked_streams(table: Table, chosen: Chosen, length: int) -> Flat:

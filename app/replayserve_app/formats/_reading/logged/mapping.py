@@ -1,7 +1,6 @@
 """Gives a log's columns their roles, or refuses it with a `columns` option to paste."""
 
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ from ..._containers.names import listed, natural_order
 from ..._containers.table import Table
 from ..base_options import BaseOptions
 from ..common_names import Meaning, meaning, roles_among, successor_names, words_of
-from ..roles import given_names, matching
+from ..roles import as_columns, given_names, matching, shortest_pattern
 
 # For each role of `common_names`, the columns that fill it, in order. A role that none fills is absent.
 Chosen = dict[str, list[str]]
@@ -78,15 +77,7 @@ def as_option(chosen: Chosen, names: Sequence[str]) -> dict[str, str | list[str]
         is_only_a_limit = role == "done" and "terminals" in chosen
         if role not in _HINTS or role in _GIVEN_AS:
             option["timeouts" if is_only_a_limit else _GIVEN_AS.get(role, role)] += members
-    return {role: _shortest(members, names) for role, members in option.items()}
-
-
-def _shortest(members: list[str], names: Sequence[str]) -> str | list[str]:
-    if len(members) == 1:
-        return members[0]
-    start = os.path.commonprefix(members).rstrip("0123456789")  # noqa: RUF071 (they are names, not paths)
-    patterns = [start.rpartition("/")[0], f"{start}*", f"{start}[0-9]*"] if start else []
-    return next((each for each in patterns if each and matching(names, each) == members), members)
+    return as_columns(option, names)
 
 
 def _refined(given: Chosen) -> Chosen:
@@ -164,9 +155,11 @@ def _best(role: str, rivals: _Families, table: Table, options: BaseOptions) -> l
     if role == "environment":
         return [name for names in best.values() for name in names]
     key, names = next(iter(best.items()))
-    option = {_GIVEN_AS.get(role, role): _shortest(names, table.names)}
+    option = {_GIVEN_AS.get(role, role): shortest_pattern(names, table.names)}
     if len(best) > 1 and role not in _HINTS:
-        shown = " or ".join(f"{_shortest(each, table.names)!r:.80}" for each in list(best.values())[:4])
+        shown = " or ".join(
+            f"{shortest_pattern(each, table.names)!r:.80}" for each in list(best.values())[:4]
+        )
         _refuse(
             f"could have its {_GIVEN_AS.get(role, role)} in {shown}",
             option,
@@ -202,7 +195,7 @@ def _require_main_roles(table: Table, chosen: Chosen, options: BaseOptions, sett
     problem = f"is missing {listed(missing)} under any common name"
     if "observations" in missing:
         guess = {"actions": left.pop()} if lacks_actions and len(left) > 1 else {}
-        option = {"observations": _shortest(left[:12] or ["NAME"], table.names)} | guess
+        option = {"observations": shortest_pattern(left[:12] or ["NAME"], table.names)} | guess
         _refuse(problem if any(chosen.values()) else "is in no known format", option, table, options)
     left = [name for name in left if "/" not in name]
     # D4RL's files all have actions, so one that has its other names and none is incomplete.

@@ -68,16 +68,17 @@ def logged_structure(
 
     rows = Selector(file, flat, cut, common_length(observations), chosen)
     run = rows.run(observations, successors, actions | rewards, warnings)
+    run.mapping = as_option(chosen, table.names)
     structure = FileStructure(
         [run],
         _alignment(cut.late),
         warnings,
         numbering,
         split_at_jumps=bool(successors) and not cut.late,
+        may_hide_resets=True,
         keep_inner_terminals=options.episode_ends == "timeouts",
         untyped=table.untyped or any(name in table.blanks for name in chosen.get("actions", ())),
         attributes=nested({name: each for name, each in table.arrays.items() if is_single_value(each)}),
-        mapping=as_option(chosen, table.names),
     )
     _apply_time_limit(structure, flags, options, is_given="terminals" in (options.columns or {}))
     _warn_of_doubts(structure, cut, flags, options, chosen)
@@ -133,8 +134,8 @@ def _apply_time_limit(
     elif flags.is_bare_done and flags.terminals.any() and not is_given:
         structure.warnings.add(
             "done_as_terminal",
-            f"The flag {structure.mapping['terminals']!r:.100} does not say why an episode ended, so each "
-            "such end was taken as terminal. If some are time limits, set max_episode_steps to the limit.",
+            f"The flag {structure.runs[0].mapping['terminals']!r:.100} does not say why an episode ended, "
+            "so each such end was taken as terminal. If some are time limits, set max_episode_steps.",
         )
 
 
