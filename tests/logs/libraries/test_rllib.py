@@ -93,6 +93,16 @@ def test_output_among_the_files_of_a_trial(tmp_path):
     assert spans(load(folder)) == whole(*range(2, 10))
 
 
+def test_repeated_writes_of_a_step_in_each_line(tmp_path):
+    columns = batch(obs=list(map(pack, OBS)), new_obs=list(map(pack, OBS + AHEAD)))
+    steps = [{key: values[i] for key, values in columns.items() if key != "type"} for i in range(3)]
+    for write, count in ((1, 2), (2, 3)):
+        (folder := tmp_path / f"run-000001-0000{write}").mkdir()
+        for i in range(count):
+            lines(folder / f"id_{i:06}.json", steps[i])
+    assert load(tmp_path).values("rewards") == [[1, 2, 3]]
+
+
 def test_unrelated_files_are_separate_datasets(tmp_path):
     paths = [lines(tmp_path / name, batch()) for name in ("cartpole.json", "pendulum.json")]
     assert find_datasets(tmp_path) == paths

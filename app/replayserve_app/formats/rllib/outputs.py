@@ -62,6 +62,13 @@ def files_in(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_dir() or path.stat().st_size]
 
 
+def _first_line(path: Path) -> tuple[int, str]:
+    """The number of lines in a file, and the first of them."""
+    with open_text(path) as text:
+        first = text.readline()
+        return 1 + sum(1 for _ in text), first
+
+
 def without_repeats(paths: list[Path]) -> list[Path]:
     """Unless `output_max_rows_per_file` is set, each write of a worker has all its earlier rows again."""
     from .batches import first_row  # This is imported late, because pyarrow is slow to load.
@@ -74,11 +81,10 @@ def without_repeats(paths: list[Path]) -> list[Path]:
     previous: tuple[Any, int, Path] | None = None
     for (folder, _), group in groupby(paths, write_of):
         files, start, count = list(group), None, 0
-        if _WRITE_FOLDER.fullmatch(folder.name) and files[0].suffix == ".parquet":
-            for path in files:
-                with naming(path.name):
-                    rows, first = first_row(path)
-                start, count = start or repr(first), count + rows
+        for path in files if _WRITE_FOLDER.fullmatch(folder.name) else ():
+            with naming(path.name):
+                rows, first = first_row(path) if path.suffix == ".parquet" else _first_line(path)
+            start, count = start or repr(first), count + rows
         # A worker that is stopped may write the same rows once more, into the folder of its last write.
         if start and previous and previous[0] == start and (previous[1] < count or previous[2] == folder):
             kept.pop()
