@@ -24,7 +24,7 @@ from ..store.manifest import MANIFEST
 logger = logging.getLogger("replayserve")
 
 _RECORD = "names.json"
-_RELEASED_FOLDER_FORMATS = ("minari", "vd4rl", "drq")
+_RELEASED_FOLDER_FORMATS = ("minari", "vd4rl", "drq", "dreamer_v3")  # The last was taken for vd4rl.
 
 Holders = dict[str, list[str]]  # for each name, the keys of the sources that have had it, the latest first
 

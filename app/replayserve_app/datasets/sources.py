@@ -16,7 +16,7 @@ from replayserve._names import as_name
 from replayserve._urls import is_remote, scheme_of, source_name
 from replayserve.errors import BadFile, Error, InvalidRequest
 
-from ..formats import ReaderOptions, find_datasets, is_dataset
+from ..formats import ReaderOptions, are_datasets, find_datasets, is_dataset
 from ..refusals import invalid
 from ..runtime.settings import Settings
 from ..store.catalog import NAME_PATTERN, check_name
@@ -116,8 +116,11 @@ def _sources(settings: Settings, downloads: Downloads) -> Iterator[_Source]:
             yield _Source(claim, path, download, True)
             continue
         found = find_datasets(path, bool(_options_of([name or source_name(text)], settings).merge))
+        if name and len(found) != 1 and not are_datasets(found):
+            yield _Source(claim, path, download, True)  # Reading it finds its one dataset, or describes it.
+            continue
         if name and len(found) != 1:
-            listed = f" ({', '.join(file.name for file in found):.300})" if found else ""
+            listed = f" ({', '.join(file.name for file in found):.300})"
             raise BadFile(
                 f"{label} is a folder of {len(found)} datasets{listed}, so it cannot be the one dataset "
                 f"{name!r}; give the path of one, serve the folder without a name, or set merge=true if they "

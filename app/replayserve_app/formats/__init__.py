@@ -11,7 +11,7 @@ layers below its own:
 """
 
 from ._reading.lookalikes import may_hide_roles
-from .discovery import find_datasets, folder_format, is_dataset, source_files
+from .discovery import are_datasets, find_datasets, folder_format, is_dataset, source_files
 from .export import file_suffix, write
 from .opening import from_arrays, open_recording
 from .options import ReaderOptions
@@ -20,6 +20,7 @@ from .registry import WRITERS
 __all__ = [
     "WRITERS",
     "ReaderOptions",
+    "are_datasets",
     "file_suffix",
     "find_datasets",
     "folder_format",

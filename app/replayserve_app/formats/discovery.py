@@ -3,10 +3,15 @@
 from pathlib import Path
 
 from replayserve._names import is_part_of_dataset
+from replayserve.errors import BadFile
 
 from ._containers.folders import entries, json_files
 from ._containers.input import Input
+from ._containers.names import listed
+from ._containers.unread import advice_on_folder
 from .registry import candidates, recognise
+
+_MAX_DESCRIBED = 200
 
 
 def is_dataset(path: Path) -> bool:
@@ -16,21 +21,45 @@ def is_dataset(path: Path) -> bool:
 
 def folder_format(path: Path) -> str | None:
     """The name of the format, if `path` is a folder that is one dataset as a whole."""
+    return _format_name(path) if path.is_dir() else None
+
+
+def _format_name(path: Path) -> str | None:
+    """The format that recognises `path` with no options. A zip is given the benefit of the doubt."""
     try:
-        with Input(path) as folder:
-            format = recognise(folder) if path.is_dir() else None
-    except Exception:  # Something in it is damaged. The damage is reported when that file is opened.
+        with Input(path) as file:
+            if file.container in ("zip", "npy"):
+                return "zip" if file.container == "zip" else None
+            format = recognise(file)
+    except Exception:  # It is damaged, or of a kind that is not read. Opening it reports that.
         return None
     return format.name if format else None
 
 
-def is_in_known_format(path: Path) -> bool:
-    """Whether some format recognises `path` with no options. A zip is given the benefit of the doubt."""
-    try:
-        with Input(path) as file:
-            return file.container == "zip" or (file.container != "npy" and recognise(file) is not None)
-    except Exception:  # It is damaged, or of a kind that is not read.
-        return False
+def are_datasets(found: list[Path]) -> bool:
+    """Whether there are some, and they are in known formats. Of very many, only the first are looked at."""
+    return bool(found) and all(map(_format_name, found[:_MAX_DESCRIBED]))
+
+
+def the_only_dataset(folder: Path, found: list[Path]) -> Path:
+    """The one that was `found`, or the one folder among files in no format, as a run's logs and models are.
+
+    Otherwise the refusal describes `folder`.
+    """
+    if len(found) == 1:
+        return found[0]
+    known = list(filter(_format_name, found[:_MAX_DESCRIBED]))
+    if len(known) == 1 and known[0].is_dir() and len(found) <= _MAX_DESCRIBED:
+        return known[0]
+    if not known:
+        raise BadFile(advice_on_folder([path.relative_to(folder) for path in _files_below(folder)]))
+    names = listed(str(path.relative_to(folder)) for path in known)
+    if len(known) == len(found[:_MAX_DESCRIBED]):
+        raise BadFile(f"holds {len(found)} datasets where one is needed: {names}")
+    others = listed((str(path.relative_to(folder)) for path in found if path not in known), 3)
+    raise BadFile(
+        f"holds {names} among files in no known format, such as {others}; give the path of one dataset"
+    )
 
 
 def find_datasets(folder: Path, merge: bool = False) -> list[Path]:
@@ -58,8 +87,9 @@ def _search(folder: Path, visited: set[Path], merge: bool) -> list[Path]:
     for path in paths:
         if path not in companions:
             found += _search(path, visited, merge) if path.is_dir() and not is_dataset(path) else [path]
-    # JSON is mostly the description of something else, so it counts only where there is nothing else.
-    found = found or list(filter(is_in_known_format, json_files(folder)))
+    # JSON mostly describes other data, so beside that it counts only in a library's own format.
+    formats = {path: _format_name(path) for path in json_files(folder)}
+    found += [path for path, format in formats.items() if format and not (format == "logs" and found)]
     return [folder] if merge and can_merge(found) and found[0].parent == folder else found
 
 

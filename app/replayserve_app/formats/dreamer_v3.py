@@ -26,7 +26,6 @@ from ._reading.structure import EPISODE_ROWS, Alignment, FileStructure, Format, 
 _CHUNK_NAME = re.compile(
     r"[0-9]{8}T[0-9]{6}(F[0-9]+)?-(?P<id>[0-9A-Za-z]+)-(?P<successor>[0-9A-Za-z]+)-(?P<length>[0-9]+)\.npz"
 )
-_IN_A_RUNS_FOLDER = ("metrics.jsonl", "scores.jsonl", "checkpoint.ckpt", "checkpoint.pkl", "ckpt")
 _OWN_BOOKKEEPING = ("stepid", "id", "reset", "is_first", "is_last")
 _MODEL_STATE = ("dyn", "enc", "dec", "deter", "stoch", "logit")
 _NOT_OBSERVED = (*_MODEL_STATE, "log", "consec", "discount", "cont")
@@ -54,19 +53,12 @@ def _chunks_in(folder: Path) -> list[_Chunk]:
     return [_Chunk(path, name["id"], name["successor"], int(name["length"])) for path, name in named if name]
 
 
-def _replay_folder(folder: Path) -> Path:
-    return folder / "replay" if (folder / "replay").is_dir() and not _chunks_in(folder) else folder
-
-
 def _recognises(file: Input) -> bool:
     if file.container == "npz":
         keys = file.arrays.keys()
         is_marked = "stepid" in keys or keys >= {"id", "reset"} or _CHUNK_NAME.fullmatch(file.path.name)
         return "is_first" in keys and bool(is_marked)
-    if (folder := _replay_folder(file.path)) == file.path:
-        return 0 < len(_chunks_in(folder)) == len(entries(folder))
-    # Any other folder with `replay` in it may hold further datasets, which a search must find.
-    return bool(_chunks_in(folder)) and any((file.path / name).exists() for name in _IN_A_RUNS_FOLDER)
+    return 0 < len(_chunks_in(file.path)) == len(entries(file.path))
 
 
 def _read(file: Input, options: BaseOptions) -> FileStructure:
@@ -78,7 +70,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
                 "were filled; give it that name, and upload it in a zip"
             )
         streams = [_filled_rows(file, int(name["length"]) if name else None)]
-    elif chunks := _chunks_in(_replay_folder(file.path)):
+    elif chunks := _chunks_in(file.path):
         streams = [_stream(file, chain) for chain in _chains(chunks)]
     else:
         raise BadFile("has no replay chunks, whose names are <time>-<id>-<successor>-<length>.npz")

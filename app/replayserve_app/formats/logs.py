@@ -28,8 +28,12 @@ def _recognises(file: Input) -> bool:
         return _has_main_roles(list(ParquetFile(file.path, "").types))
     if file.container != "text":
         return _has_main_roles([part for name in islice(file.arrays, 1000) for part in name.split("/")])
+    if not is_json(file.path):
+        return CsvFile.find(file.path, _has_main_roles) is not None
+    # Settings and statistics have such keys too, but words or further keys as their values.
     keys = first_keys(file.path)
-    return CsvFile.find(file.path, _has_main_roles) is not None if keys is None else _has_main_roles(keys)
+    has_numbers = roles_among(key for key, first in keys.items() if first in "[-0123456789")
+    return _has_main_roles(list(keys)) and bool(has_numbers & {"actions", "rewards"})
 
 
 def _has_main_roles(names: list[str]) -> bool:

@@ -19,17 +19,16 @@ from ._containers.archives import unpack
 from ._containers.input import Input
 from ._containers.names import by_group, listed, without
 from ._containers.rows import Rows
-from ._containers.unread import advice_on_folder, is_foreign
+from ._containers.unread import is_foreign
 from ._reading import flat
 from ._reading.assemble import assemble
 from ._reading.merging import naming, read_merged, unlike
 from ._reading.structure import FileStructure, Format
-from .discovery import can_merge, find_datasets, is_dataset, is_in_known_format, source_files
+from .discovery import can_merge, find_datasets, is_dataset, the_only_dataset
 from .options import ReaderOptions
 from .registry import FORMATS, recognise, stated_format
 
 _COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size", "image_storage", "merge")
-_MAX_DESCRIBED = 200
 _EXTRAS = "extras/"
 _CONTAINERS = {
     "folder": "a folder",
@@ -181,31 +180,17 @@ def _the_dataset(file: Input, options: ReaderOptions) -> tuple[Input, list[Path]
     merges = len(found) > 1 and options.merge is not False and can_merge(found)
     if merges and any(_may_be_read(path, options) for path in found):
         return file.at(found[0].parent), found
-    if len(found) != 1:
-        raise BadFile(_describe_folder(file, found))
-    inner = file.at(found[0])
-    with naming(found[0].name):
+    inner = file.at(the_only_dataset(file.path, found))
+    with naming(inner.path.name):
         container = inner.container
     if container == "zip":
-        raise BadFile(f"holds only another zip, {found[0].name!r}; give that one instead")
+        raise BadFile(f"holds only another zip, {inner.path.name!r}; give that one instead")
     return inner, []
 
 
 def _may_be_read(path: Path, options: ReaderOptions) -> bool:
     """A lone array is not, unless the options say what it is, and neither is a file of a foreign kind."""
     return options.kind is not None if path.suffix == ".npy" else not is_foreign(path)
-
-
-def _describe_folder(folder: Input, found: list[Path]) -> str:
-    """Say why a folder is not one dataset."""
-    known = [path for path in found[:_MAX_DESCRIBED] if is_in_known_format(path)]
-    if not known:
-        return advice_on_folder([path.relative_to(folder.path) for path in source_files(folder.path)])
-    names = listed(str(path.relative_to(folder.path)) for path in known)
-    if len(known) == len(found[:_MAX_DESCRIBED]):
-        return f"holds {len(found)} datasets where one is needed: {names}"
-    others = listed((str(path.relative_to(folder.path)) for path in found if path not in known), 3)
-    return f"holds {names} among files in no known format, such as {others}; give the path of one dataset"
 
 
 def _read(file: Input, options: ReaderOptions) -> tuple[str, FileStructure]:

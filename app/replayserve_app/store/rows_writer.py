@@ -17,7 +17,8 @@ from .mapping import StoredColumns, map_columns
 from .texts import TextWriter
 
 # Episodes are hashed once this much has been written, while the system still has their rows in memory.
-HASHED_BYTES = 512 << 20
+# Hashing maps them, which counts as the memory of the process.
+HASHED_BYTES = 128 << 20
 
 NEGATIVE_ACTIONS = "negative_actions"
 _NEGATIVE_MESSAGE = (

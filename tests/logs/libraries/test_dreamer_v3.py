@@ -86,15 +86,16 @@ def test_a_chunk_of_2023_needs_its_name(tmp_path):
     assert_refused(shutil.copyfile(path, tmp_path / "a.npz"), "only its original name")
 
 
-def test_a_runs_folder_is_one_dataset_but_any_other_is_searched(tmp_path):
+def test_a_runs_folder_stands_for_its_only_replay(tmp_path):
     run = tmp_path / "run"
     write_chunks(run / "replay", stream(0), [3])
     write_chunks(run / "eval_replay", stream(1))
     assert find_datasets(tmp_path) == [run / "eval_replay", run / "replay"]
     (run / "metrics.jsonl").write_text('{"step": 1}\n')
     (run / "checkpoint.ckpt").write_bytes(b"\x80\x04.")
-    (tmp_path / "work").mkdir()
-    assert spans(load_every_way(run, tmp_path / "work", "dreamer_v3"), VECTOR) == whole(0)
+    assert_refused(run, "'eval_replay', 'replay' among files in no known format")
+    shutil.rmtree(run / "eval_replay")
+    assert spans(load(run), VECTOR) == whole(0)
 
 
 def test_observations_and_actions_under_other_names(tmp_path):

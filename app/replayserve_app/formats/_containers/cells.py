@@ -19,7 +19,7 @@ _BLANKS = pa.array(["", "None", "null", "NA"])
 _TRUE, _FALSE = pa.array(["true", "yes", "1"]), pa.array(["false", "no", "0"])
 _MAY_GROUP_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _HAS_ONLY_NUMBERS = r"(?i)^[-+\[\](), .e0-9]*[0-9][-+\[\](), .e0-9]*$|^(true|false)$"
-_LIST_START = re.compile(r"[\[(]|(array|tensor)\(")
+_LIST_START = re.compile(r"\[|\(.*, |\(.*,\)|(array|tensor)\(")  # An accountant's (0.5) is no tuple.
 # What NumPy and torch print around their numbers.
 _WRAPPERS = r"\b(array|tensor|np\.[a-z]+[0-9]*)\(|, *(dtype|device|grad_fn|shape)=.*|[()]"
 _UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -100,7 +100,7 @@ def _as_numpy(cells: Any) -> Array:
     return cells.to_numpy(zero_copy_only=False)
 
 
-def typed_numbers(cells: Any) -> Numbers:
+def typed_numbers(cells: Any, *, may_be_quoted: bool) -> Numbers:
     """Cells that the file holds as numbers, times or nested lists of those. Times become seconds."""
     if not is_list(cells.type):
         return Numbers(_scalars(cells, 0), _nulls(cells))
@@ -111,6 +111,8 @@ def typed_numbers(cells: Any) -> Numbers:
             raise Unusable("has lists of unequal length inside one cell, or in one place of several")
         shape.append(int(sizes[0]) if len(sizes) else 0)
         items = items.flatten()
+    with suppress(pa.ArrowInvalid):
+        items = items.cast(pa.float64()) if may_be_quoted and is_string(items.type) else items
     if items.null_count and not pa.types.is_floating(items.type) and not is_string(items.type):
         items = items.cast(pa.float64(), safe=False)  # JSON has no NaN, so writers put null in its place.
     return Numbers(_scalars(items, np.nan).reshape(count, *shape), lengths == 0, lengths)

@@ -1,6 +1,7 @@
 """Splits the lines of a CSV file into cells. Import this late, as pyarrow is slow to load."""
 
 import io
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,8 @@ from replayserve.errors import BadFile
 from ...model import Array
 from .lines import split_rows
 from .table_reading import Batch
+
+_TOTALS = re.compile(r"(grand )?(totals?|sum|summe|mean|average):?", re.IGNORECASE)
 
 
 def parse_block(names: list[str], delimiter: str, lines: list[str], first_number: int) -> Batch:
@@ -43,10 +46,28 @@ def parse_block(names: list[str], delimiter: str, lines: list[str], first_number
         raise BadFile(problem + remedy if delimiter == "," else problem)
     columns = columns[:width]
     kept = ~(_rows_of(columns, [""] * width) | _rows_of(columns, names))
-    named = {name: cells for name, cells in zip(names, columns, strict=True) if name}
-    return Batch(
-        named if kept.all() else {name: each.filter(kept) for name, each in named.items()}, numbers[kept]
+    if not kept.all():
+        columns, numbers = [cells.filter(kept) for cells in columns], numbers[kept]
+    if len(numbers) > 1 and _ends_in_totals(columns):
+        raise BadFile(f"has totals in row {numbers[-1]}, which are no step; remove that row")
+    named = zip(names, columns, strict=True)
+    return Batch({name: _without_indent(cells) for name, cells in named if name}, numbers)
+
+
+def _ends_in_totals(columns: list[Any]) -> bool:
+    """Whether the last row begins with a word such as Total, which no other row has there."""
+    cells = next(cells for cells in columns if cells[-1].as_py().strip() or cells is columns[-1])
+    return (
+        bool(_TOTALS.fullmatch(cells[-1].as_py().strip())) and pc.sum(pc.equal(cells, cells[-1])).as_py() == 1
     )
+
+
+def _without_indent(cells: Any) -> Any:
+    """A space after every delimiter is no part of the cells."""
+    is_indented = (
+        len(cells) and cells[0].as_py().startswith(" ") and pc.all(pc.starts_with(cells, " ")).as_py()
+    )
+    return pc.utf8_ltrim(cells, " ") if is_indented else cells
 
 
 def _even_columns(text: str, delimiter: str, width: int) -> list[Any] | None:

@@ -10,19 +10,22 @@ from .lines import open_text
 from .table import FILE_LINES, Table
 
 _GLANCE = 1 << 16
-_START = re.compile(r'[\s\[]*\{\s*["}]')
-_KEY = re.compile(r'"([^"\\\n]{1,100})"\s*:')
+_START = re.compile(r'(\s*(#|//|```).*\n)*[\s\[]*\{\s*["}]')
+_KEY = re.compile(r'"([^"\\\n]{1,100})"\s*:\s*(.?)')
 
 
-def first_keys(path: Path) -> list[str] | None:
-    """The keys near the top of a JSON file, at any depth. It is None for other text."""
+def _start(path: Path) -> str:
     with open_text(path) as text:
-        start = text.read(_GLANCE)
-    return list(dict.fromkeys(_KEY.findall(start))) if _START.match(start) else None
+        return text.read(_GLANCE)
 
 
 def is_json(path: Path) -> bool:
-    return first_keys(path) is not None
+    return _START.match(_start(path)) is not None
+
+
+def first_keys(path: Path) -> dict[str, str]:
+    """The keys near the top of a JSON file, at any depth, each with the first character of a value."""
+    return dict(_KEY.findall(_start(path)))
 
 
 def json_table(file: Input, is_parsed: Callable[[str], bool]) -> Table:

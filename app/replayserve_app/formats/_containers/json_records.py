@@ -20,9 +20,13 @@ _BLOCK_BYTES = 4 << 20
 _BLOCK_RECORDS = 10_000
 
 
+def _has_record(line: str) -> bool:
+    return not line.isspace() and not line.lstrip().startswith(("#", "//", "```"))
+
+
 def has_a_record_per_line(path: Path) -> bool:
     with open_text(path) as text:
-        lines = [line.strip() for line in islice(filter(str.strip, text), 2)]
+        lines = [line.strip() for line in islice(filter(_has_record, text), 2)]
     return len(lines) == 2 and lines[0].startswith("{") and lines[0].endswith("}")
 
 
@@ -30,7 +34,7 @@ def line_batches(path: Path) -> Iterator[Batch]:
     with open_text(path) as text:
         number = 1
         while block := text.readlines(_BLOCK_BYTES):
-            numbers = [i for i, line in enumerate(block, number) if not line.isspace()]
+            numbers = [i for i, line in enumerate(block, number) if _has_record(line)]
             lines = [block[i - number] for i in numbers]
             number += len(block)
             columns = _typed_columns(lines) or _columns(list(map(_record, lines, numbers)))

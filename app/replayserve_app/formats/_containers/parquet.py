@@ -19,7 +19,7 @@ from .table import Table
 from .table_reading import Batch, read_table
 
 _BLOCK_BYTES = 1 << 20
-_BATCH_VALUES = 1 << 20
+_BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 1 << 16
 
 
@@ -94,10 +94,11 @@ class ParquetFile:
     def batches(self, start: int = 0) -> Iterator[Batch]:
         """All the columns, a few rows at a time. The rows are numbered from `start`."""
         with self._opened() as file:
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            # A byte count would not do, since a run of equal values takes next to none.
+            groups = list(map(file.metadata.row_group, range(file.metadata.num_row_groups)))
+            # Neither measure would do alone: equal values take next to no bytes, and a string is one value.
             values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
-            size = max(1, _BATCH_VALUES * self.length // max(1, values))
+            nbytes = max(1, 8 * values, sum(group.total_byte_size for group in groups))
+            size = max(1, _BATCH_BYTES * self.length // nbytes)
             for batch in file.iter_batches(min(size, _BATCH_ROWS), use_threads=False):
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
                 yield Batch(columns, start + np.arange(batch.num_rows))

@@ -61,6 +61,7 @@ def read_table(
         known = {name: column.not_numbers for name, column in reading.columns.items() if column.is_text}
         reading = _Reading(file, rules, known)
         reading.add_all(batches())
+    pa.default_memory_pool().release_unused()
     return reading.table()
 
 
@@ -152,7 +153,7 @@ class _Column:
     def _numbers(self, cells: Any, row_numbers: Array) -> Numbers | None:
         """None if the cells are text."""
         if not is_string(cells.type):
-            return typed_numbers(cells)
+            return typed_numbers(cells, may_be_quoted=self._is_parsed)
         if not self._is_parsed:
             return None
         try:

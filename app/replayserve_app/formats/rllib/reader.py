@@ -73,10 +73,7 @@ def _read(file: Input, options: BaseOptions) -> FileStructure:
     table = replace(table, untyped=False, of_cells=False, row_numbering="steps of all the batches, from 0")
     table.unusable |= {name: flaw for name, flaw in reader.skipped.items() if name not in table.arrays}
     _refuse_changing_shapes(table)
-    known = dict(_KNOWN)
-    if "observations" in (options.columns or {}):
-        del known["next_observations"]
-    structure = logged_structure(file, table, options.model_copy(update={"layout": "flat"}), known)
+    structure = logged_structure(file, table, options.model_copy(update={"layout": "flat"}), _KNOWN)
     structure.warnings.entries.pop("episodes_regrouped", None)  # Batches of several environments need that.
     structure.action_size = reader.action_size
     return structure

@@ -126,7 +126,7 @@ class Cutter:
             rows = self._table.arrays.get(name)
             is_usable = rows and rows.is_numeric and rows.shape == (self._flat.length,)
             if rows and is_usable and not self._table.blank(name)[self._order].any():
-                return rows.load().astype(np.result_type(rows.dtype, np.int8), copy=False)
+                return ordering.load_narrow(rows)
         return None
 
     def _follow_step_counter(self) -> None:
@@ -154,15 +154,19 @@ class Cutter:
     def _find_final_rows(self, breaks: Array, stream_ends: Array) -> frozenset[str]:
         """Find the rows that have an observation and no step. Return the roles that are one row late.
 
-        A first row with no reward shows that rewards are late, and with no action either, that both are.
+        First rows with no reward show that rewards are late, and with no action either, that both are.
         Otherwise a row with no action at an episode's end has its final observation.
         """
         order, ends, flags = self._order, self._ends, self._flags
         no_action, no_reward = self._empty("actions")[order], self._empty("rewards")[order]
         timing = self._options.stored_reward_timing
-        is_late = timing == "arrival" or (timing is None and no_reward[0])
+        # With final rows, the row after a flag need not begin an episode.
+        firsts = firsts_after(breaks if no_action[-1] else ends)
+        may_be_late = timing is None and "next_observations" not in self._chosen
+        is_late = timing == "arrival" or (may_be_late and bool(no_reward[firsts].all()))
         is_unmarked = not (self._has_ids or flags.has_ends or flags.starts.any())
-        if no_action[0] and (is_late or "rewards" not in self._chosen) and not breaks[0]:
+        is_first_unpaid = is_late or (may_be_late and "rewards" not in self._chosen)
+        if no_action[firsts].all() and is_first_unpaid and not breaks[0]:
             ends[:-1] |= no_action[1:] & is_unmarked
             return frozenset({"actions", "rewards"})
         if is_late and timing is None and is_unmarked:
@@ -173,9 +177,7 @@ class Cutter:
         may_end = ends | firsts_after(ends) | (no_action[-1] and not self._has_ids)
         is_final = no_action & may_end & ~firsts_after(breaks | no_action)
         is_unpaid = self._empty("rewards", or_zero=True)[order]
-        is_late |= (
-            timing is None and not is_unpaid[is_final].all() and is_unpaid[firsts_after(is_final)].all()
-        )
+        is_late |= may_be_late and not is_unpaid[is_final].all() and is_unpaid[firsts_after(is_final)].all()
         finals = np.flatnonzero(is_final if is_late else is_final & is_unpaid)
         for each in (flags.terminals, flags.timeouts, stream_ends):
             each[order[finals - 1]] = each[order[finals]] = each[order[finals - 1]] | each[order[finals]]

@@ -47,7 +47,8 @@ def choose_columns(table: Table, options: BaseOptions, known: Mapping[str, Seque
     chosen = _refined(given)
     settled = {*given, *(role for role, outer in _GIVEN_AS.items() if outer in given)}
     for role, patterns in known.items():
-        if role not in settled:
+        # The successors that a format knows are those of its own observations.
+        if role not in settled and not (role == "next_observations" and "observations" in given):
             free = _free(table, chosen)
             chosen[role] = list(dict.fromkeys(name for each in patterns for name in matching(free, each)))
             settled.add(role)

@@ -1,5 +1,6 @@
 """Makes the dataset's observations, actions and rewards from the columns that have those roles."""
 
+from dataclasses import replace
 from os.path import commonprefix
 
 import numpy as np
@@ -41,19 +42,24 @@ def _part(name: str) -> str | None:
 def with_successors(
     names: list[str], next_names: list[str], table: Table
 ) -> tuple[dict[str, Rows], dict[str, Rows]]:
-    """The observations, and their successors under the same names.
-
-    Columns are paired by what follows their stems, as `obs_x` is with `next_obs_x`, and otherwise by order.
-    """
-    by_part = {_part(name): name for name in next_names}
-    if len(by_part) == len(next_names) and by_part.keys() == set(map(_part, names)):
-        next_names = [by_part[_part(name)] for name in names]
+    """The observations, and their successors under the same names."""
     observations, successors = joined("observations", names, table), joined("observations", next_names, table)
-    are_unnamed = not any(map(_part, next_names)) or not any(map(_part, names))
-    if len(successors) == len(observations) and are_unnamed:
-        successors = dict(zip(observations, successors.values(), strict=True))
+    if paired := _paired(names, next_names):
+        renamed = {name: table.arrays[successor] for name, successor in zip(names, paired, strict=True)}
+        successors = joined("observations", names, replace(table, arrays=renamed))
     for name, rows in observations.items() if table.untyped else ():
         # Whether a column's numbers all look like integers, or fit float32, is a matter of chance.
         if rows.is_numeric and name in successors and successors[name].is_numeric:
             observations[name] = rows.cast(np.result_type(rows.dtype, successors[name].dtype))
     return observations, successors
+
+
+def _paired(names: list[str], next_names: list[str]) -> list[str] | None:
+    """Each observation's successor: by their ends, as `obs_x` has `next_obs_x`, or else by their order."""
+    if len(names) != len(next_names):
+        return None
+    for end in (_part, lambda name: name.rpartition("/")[2]):
+        by_end = {end(name): name for name in next_names}
+        if len(by_end) == len(names) and by_end.keys() == set(map(end, names)):
+            return [by_end[end(name)] for name in names]
+    return None if all(map(_part, names + next_names)) else next_names

@@ -8,6 +8,7 @@ import numpy as np
 from replayserve.errors import BadFile
 
 from ....model import Array
+from ..._containers.rows import Rows
 from ..._containers.table import Table
 from ..._containers.texts import as_text, holds_text
 from ..checks import one_per_row
@@ -20,10 +21,23 @@ def load_ids(table: Table, name: str) -> Array:
         codes: dict[str, int] = {}
         blocks = ([codes.setdefault(text, len(codes)) for text in block] for block in as_text(rows).blocks())
         return np.concatenate([np.array(block, np.int32) for block in blocks])
-    ids = one_per_row(name, rows).load()
+    ids = load_narrow(one_per_row(name, rows))
     for row in np.flatnonzero(~np.isfinite(ids))[:1]:
         raise BadFile(f"has {ids[row]} in row {table.row_number(row)}, column {name!r}")
     return ids
+
+
+def load_narrow(rows: Rows) -> Array:
+    """Ids and counters take half the memory as int32, which nearly always holds them."""
+
+    def narrow(block: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            cast = block.astype(np.int32)
+        return cast if np.array_equal(cast, block) else block
+
+    blocks = list(map(narrow, rows.blocks()))
+    fits = all(block.dtype == np.int32 for block in blocks)
+    return np.concatenate(blocks, dtype=np.int32 if fits else rows.dtype, casting="unsafe")
 
 
 def breaks_in(order: Array, keys: list[Array]) -> Array:

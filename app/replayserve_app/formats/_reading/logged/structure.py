@@ -156,6 +156,12 @@ def _warn_of_doubts(
         warnings.add("missing_flags", "There are timeouts but no 'terminals', so no episode is terminated.")
     if options.episode_ends != "timeouts":
         d4rl_rules.warn_of_terminal_runs(run, flags.tells_timeouts, structure.row_numbering, warnings)
+    if cut.late and not options.stored_reward_timing:
+        warnings.add(
+            "late_rewards_assumed",
+            f"Episodes begin with an empty cell, or end with a reward but no action, so the file was read as "
+            f'if {structure.alignment.words}. To prevent that, set stored_reward_timing="action".',
+        )
     may_be_late = (
         not (cut.late or run.successors or options.stored_reward_timing) and "rewards" in run.columns
     )
