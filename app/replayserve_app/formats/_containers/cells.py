@@ -18,7 +18,7 @@ from ...model import Array
 _BLANKS = pa.array(["", "None", "null", "NA"])
 _TRUE, _FALSE = pa.array(["true", "yes", "1"]), pa.array(["false", "no", "0"])
 _MAY_GROUP_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_HAS_ONLY_NUMBERS = r"(?i)^[-+\[\](), .e0-9]*[0-9][-+\[\](), .e0-9]*$|^(true|false)$"
+_HAS_ONLY_NUMBERS = r"(?i)^[-+\[\](),\s.e0-9]*[0-9][-+\[\](),\s.e0-9]*$|^(true|false)$"
 _LIST_START = re.compile(r"\[|\(.*, |\(.*,\)|(array|tensor)\(")  # An accountant's (0.5) is no tuple.
 # What NumPy and torch print around their numbers.
 _WRAPPERS = r"\b(array|tensor|np\.[a-z]+[0-9]*)\(|, *(dtype|device|grad_fn|shape)=.*|[()]"

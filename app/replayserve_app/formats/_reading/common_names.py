@@ -49,6 +49,8 @@ _WEAK_NAMES = {
     "step": "t",
     "lengths": "length len",
 }
+# The option `columns` takes two of those five under the nearest of its own roles.
+GIVEN_AS = {"done": "terminals", "environment": "episode"}
 # A flag under one of these names is 0 where the episode ends.
 _INVERTED = {"notdone", "notterminal", "nonterminal", "mask"}
 # An observation's name may have these words before or after it, to say which of a step's two it is.

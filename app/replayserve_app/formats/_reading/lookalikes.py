@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model import Array, Column, Piece, Warnings
 from ...schema import REWARD_PARTS
-from .common_names import is_inverted, meaning, words_of
+from .common_names import GIVEN_AS, is_inverted, meaning, words_of
 
 _CALLED = {
     "terminals": "a terminal flag",
@@ -18,9 +18,11 @@ _CALLED = {
     "done": "the flag of an episode's end",
     "episode_starts": "the flag of an episode's start",
     "episode": "an episode's id",
+    "environment": "an environment's id",
     "rewards": "a reward",
     "next_observations": "a next observation",
 }
+_IDS = ("episode", "environment")
 # A longer name, such as `env_done` or `raw_reward`, resembles a role if it has one of these words.
 _TELLING_WORDS = {
     "timeouts": {"timeout", "truncated", "truncation", "trunc", "timelimit"},
@@ -64,7 +66,7 @@ def resembled_roles(names: Iterable[str]) -> set[str]:
 
 def may_hide_roles(columns: dict[str, Column]) -> bool:
     """Whether any of a dataset's columns is named like a flag, a reward or a successor."""
-    return any(_role_of(name, column, True) not in (None, "episode") for name, column in columns.items())
+    return any(_role_of(name, column, True) not in (None, *_IDS) for name, column in columns.items())
 
 
 def watch_lookalikes(
@@ -115,7 +117,7 @@ class _Lookalike:
         if self.role == "rewards":
             rewards = piece.columns["rewards"][:, None]
             self._differs = self._differs or not np.allclose(values, rewards, equal_nan=True)
-        elif self.role == "episode":
+        elif self.role in _IDS:
             before = np.concatenate([values[:1] if self._previous is None else self._previous, values[:-1]])
             self._differs |= bool(((values != before)[:, 0] & ~starts).any())
             self._previous = values[-1:]
@@ -144,7 +146,7 @@ def _message(unused: list[_Lookalike], remedy: str | None) -> str:
     message = f"Some columns were kept but not used for what their names suggest: {'; '.join(notes[:20])}."
     if remedy is None:
         return message
-    role = "terminals" if unused[0].role == "done" else unused[0].role
+    role = GIVEN_AS.get(unused[0].role, unused[0].role)
     chosen = [name for name, each in zip(names, unused, strict=True) if each.role == unused[0].role]
     is_one_array = role == "next_observations" and len(chosen) <= 20
     option = json.dumps({role: chosen if is_one_array and len(chosen) > 1 else chosen[0]}, ensure_ascii=False)

@@ -21,7 +21,7 @@ _PER_STEP = ("obs", "acts", "rews")
 
 def has_trajectories(path: Path) -> bool:
     """A log with a row per step may have these names too, but not a list of strings in each of `infos`."""
-    types = ParquetFile(path, path.name).types
+    types = ParquetFile(path, "").types
     has_names = types.keys() >= {"obs", "acts", "infos", "terminal"}
     return has_names and is_list(types["infos"]) and is_string(types["infos"].value_type)
 

@@ -11,7 +11,7 @@ from replayserve.errors import BadFile
 from ..._containers.names import listed, natural_order
 from ..._containers.table import Table
 from ..base_options import BaseOptions
-from ..common_names import Meaning, meaning, roles_among, successor_names, words_of
+from ..common_names import GIVEN_AS, Meaning, meaning, roles_among, successor_names, words_of
 from ..roles import as_columns, given_names, matching, shortest_pattern
 
 # For each role of `common_names`, the columns that fill it, in order. A role that none fills is absent.
@@ -37,15 +37,13 @@ FLAG_ROLES = ("terminals", "timeouts", "done", "episode_starts")
 STEP_ROLES = (*PER_STEP_ROLES[1:], *FLAG_ROLES)  # These have a row for each step and no more.
 # Several of these do no harm, so that they need no choice: all environments' ids count, or the first name.
 _HINTS = ("environment", "step", "lengths", "valid")
-# The role of the option `columns` under which a role of `common_names` is given.
-_GIVEN_AS = {"done": "terminals", "environment": "episode"}
 
 
 def choose_columns(table: Table, options: BaseOptions, known: Mapping[str, Sequence[str]]) -> Chosen:
     """The option `columns` goes first, then what the format has `known` names for, then the common names."""
     given = given_names(table.names, options)
     chosen = _refined(given)
-    settled = {*given, *(role for role, outer in _GIVEN_AS.items() if outer in given)}
+    settled = {*given, *(role for role, outer in GIVEN_AS.items() if outer in given)}
     for role, patterns in known.items():
         # The successors that a format knows are those of its own observations.
         if role not in settled and not (role == "next_observations" and "observations" in given):
@@ -76,8 +74,8 @@ def as_option(chosen: Chosen, names: Sequence[str]) -> dict[str, str | list[str]
     option: Chosen = defaultdict(list)
     for role, members in chosen.items():
         is_only_a_limit = role == "done" and "terminals" in chosen
-        if role not in _HINTS or role in _GIVEN_AS:
-            option["timeouts" if is_only_a_limit else _GIVEN_AS.get(role, role)] += members
+        if role not in _HINTS or role in GIVEN_AS:
+            option["timeouts" if is_only_a_limit else GIVEN_AS.get(role, role)] += members
     return as_columns(option, names)
 
 
@@ -87,7 +85,7 @@ def _refined(given: Chosen) -> Chosen:
     for role, names in given.items():
         for name in names:
             own = found.role if (found := meaning(name)) else role
-            is_finer = _GIVEN_AS.get(own) == role or (own, role) == ("done", "timeouts")
+            is_finer = GIVEN_AS.get(own) == role or (own, role) == ("done", "timeouts")
             chosen.setdefault(own if is_finer else role, []).append(name)
     return chosen
 
@@ -156,13 +154,13 @@ def _best(role: str, rivals: _Families, table: Table, options: BaseOptions) -> l
     if role == "environment":
         return [name for names in best.values() for name in names]
     key, names = next(iter(best.items()))
-    option = {_GIVEN_AS.get(role, role): shortest_pattern(names, table.names)}
+    option = {GIVEN_AS.get(role, role): shortest_pattern(names, table.names)}
     if len(best) > 1 and role not in _HINTS:
         shown = " or ".join(
             f"{shortest_pattern(each, table.names)!r:.80}" for each in list(best.values())[:4]
         )
         _refuse(
-            f"could have its {_GIVEN_AS.get(role, role)} in {shown}",
+            f"could have its {GIVEN_AS.get(role, role)} in {shown}",
             option,
             table,
             options,

@@ -1,0 +1,1 @@
+from formats.conftest import any_piece_size  # noqa: F401
