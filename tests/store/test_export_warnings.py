@@ -30,10 +30,10 @@ def test_the_command_line_names_the_losses(server, client, name, tmp_path, capsy
     convert(str(source), tmp_path / "a", "minari", lossy=True)
     converted = capsys.readouterr()
     download(name, tmp_path / "b", "minari", lossy=True, url=server.url)
-    for printed, id in ((converted, "a-v0"), (capsys.readouterr(), "b-v0")):
-        assert printed.out.splitlines()[0] == str(tmp_path / id)
+    for printed, path in ((converted, tmp_path / "a"), (capsys.readouterr(), tmp_path / "b")):
+        assert printed.out.splitlines()[0] == str(path)
         assert printed.err.count("the last step of 2 episodes") == printed.err.count("minari_id") == 1
-        assert json.loads((tmp_path / id / "data/metadata.json").read_text())["dataset_id"] == id
+        assert json.loads((path / "data/metadata.json").read_text())["dataset_id"] == f"{path.name}-v0"
 
 
 def test_a_changed_string_is_named(client, name, tmp_path):

@@ -132,18 +132,24 @@ def test_appended_steps_that_leave_a_space_are_named(client, name, root):
 
 def test_an_export_has_the_id_of_its_place(server, door, name, root):
     assert not door.dump(root / "lab" / "copy-v3", "minari").warnings
-    reply = server.http("GET", f"/v1/datasets/{name}/export?format=minari")
+    reply = server.http("GET", f"/v1/datasets/{name}/export?format=minari&versioned=true")
     zipfile.ZipFile(io.BytesIO(reply.body)).extractall(root)
     assert listed() == {"lab/copy-v3", f"{name}-v2"} and score("lab/copy-v3") == score(f"{name}-v2") == 0.5
 
 
-def test_an_unversioned_path_in_minaris_folder_becomes_a_link(client, door, name, root):
-    door.dump(root / "mine-v2", "minari")
+def test_an_unversioned_path_in_minaris_folder_loads_and_its_warning_mends_the_listing(door, root):
     for _ in range(2):
-        with pytest.warns(ExportWarning, match="link"):
-            assert door.dump(root / "mine", "minari") == root / "mine-v3"
-    assert listed() == {"mine-v2", "mine-v3"} and score("mine-v3") == 0.5
-    assert client.upload(f"{name}-again", root / "mine").fingerprint == door.fingerprint
+        with pytest.warns(ExportWarning, match="move this dataset to 'lab/mine-v2'") as caught:
+            assert door.dump(root / "lab/mine", "minari") == root / "lab/mine"
+    assert len(caught) == 1 and score("lab/mine") == 0.5
+    (root / "lab/mine").rename(root / "lab/mine-v2")
+    assert listed() == {"lab/mine-v2"}
+
+
+def test_a_zip_holds_a_folder_with_the_datasets_name(door, name, tmp_path):
+    with pytest.warns(ExportWarning, match="versioned=true"):
+        zipfile.ZipFile(door.dump(tmp_path / "door.zip", "minari")).extractall(tmp_path)
+    assert minari.MinariDataset(tmp_path / name / "data").id == ID
 
 
 @pytest.mark.parametrize("place", ["out", "root/.hidden"])

@@ -67,6 +67,7 @@ class DataWarning(BaseModel):
 
 class DatasetInfo(BaseModel):
     name: str = Field(examples=["pendulum"])
+    aliases: list[str] = Field([], description="The other names that it answers to. Absent if it has none.")
     fingerprint: str
     pin: str = Field(description="Send it as `fingerprint` to pin the named splits as well as the steps.")
     format: str = Field(examples=["d4rl"])

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from replayserve._arrays.minari import ID_WARNING
 from replayserve._gather.decoding import with_decoding
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve.errors import BadFile
+from replayserve.info import export_warning
 
 from .. import formats
 from ..encoding import LOSSY_WARNING
-from ..formats.export import Warn, download_name
+from ..formats.export import Warn, versioned_name
 from ..model import CHANGED_BY_VIEW, PIECE_BYTES, Recording, Warnings, pieces_of
 from ..runtime.settings import Settings
 from ..sampling.spans import PLAIN_REWARDS
@@ -100,14 +102,28 @@ def _storage_of(generation: Generation) -> str | None:
 
 
 def export(
-    view: View, name: str, format: str, scratch: Path, *, lossy: bool, warn: Warn | None = None
+    view: View,
+    name: str,
+    format: str,
+    scratch: Path,
+    *,
+    lossy: bool,
+    versioned: bool = False,
+    warn: Warn | None = None,
 ) -> tuple[Path, bool]:
     """The exported file, and whether it is a zip that bundles several."""
     folder = scratch / "export"
     folder.mkdir()
     source = source_of(view)
-    target = folder / download_name(name, source.header, format)
+    with_version = versioned_name(name, source.header, format)
+    target = folder / (with_version if versioned else name + formats.file_suffix(format))
     paths = formats.write(source, target, format, lossy=lossy, warn=warn)
+    if warn and target.name != with_version:
+        message = (
+            f"`minari list local` fails while Minari's folder has {name!r}, which is not an id. For a zip "
+            f"that holds {with_version!r}, add versioned=true to the request's query."
+        )
+        warn(export_warning(ID_WARNING, message))
     if len(paths) == 1 and paths[0].is_file():
         return paths[0], False
     with zipfile.ZipFile(scratch / f"{name}.zip", "w") as bundle:

@@ -20,8 +20,8 @@ def file_suffix(format: str) -> str:
     return _exporter(format).suffix
 
 
-def download_name(name: str, header: Header, format: str) -> str:
-    """The name of the file or folder that a download of the dataset `name` has."""
+def versioned_name(name: str, header: Header, format: str) -> str:
+    """A file or folder name for the dataset `name`, with a version if the format's library wants one."""
     exporter = _exporter(format)
     return exporter.stem(name, header) + exporter.suffix
 

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 SOURCE_ID = "source_dataset_id"  # the key in the metadata for the id that the steps had before
+ID_WARNING = "minari_id"  # the code of the warning for a path that is not an id
 
 _ID = re.compile(r"(?:[-\w][-\w/]*[-\w]/)?[-\w]+-v([0-9]+)")
 

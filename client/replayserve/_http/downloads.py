@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .._arrays.minari import ID_WARNING
 from ..errors import BadFile, Error
 from ..info import ExportedPath
 from .messages import Response
@@ -44,7 +45,10 @@ def download(
         with _writing(path):
             is_unpacked = "x-replayserve-bundle" in fields and path.suffix != ".zip"
             placed = _unbundle(received, path) if is_unpacked else put_in_place(received, path)
-    placed.warnings = [*json.loads(fields.get("x-replayserve-warnings", "[]")), *placed.warnings]
+    sent = json.loads(fields.get("x-replayserve-warnings", "[]"))
+    if is_unpacked:  # The folder no longer has the name that it had in the zip.
+        sent = [warning for warning in sent if warning["code"] != ID_WARNING]
+    placed.warnings = [*sent, *placed.warnings]
     return placed
 
 

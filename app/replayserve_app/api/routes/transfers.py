@@ -46,6 +46,7 @@ class UploadQuery(AppendQuery):
 class ExportQuery(ViewQuery):
     format: str = Field("d4rl", json_schema_extra={"enum": list(WRITERS)})
     lossy: bool = Field(False, description="Export even if the format cannot hold everything.")
+    versioned: bool = Field(False, description="Minari only. Name the zip's folder `<name>-v<n>`, an id.")
 
 
 class Target(Strict):
@@ -193,9 +194,8 @@ async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Re
     jobs, view = context_of(request).jobs, await queried_view(request, name, query)
     async with AsyncExitStack() as stack:
         scratch = await stack.enter_async_context(scratch_folder(request, is_export=True))
-        work = partial(
-            transfers.export, view, name, query.format, scratch, lossy=query.lossy, warn=warnings.append
-        )
+        choices = query.model_dump(include={"lossy", "versioned"})
+        work = partial(transfers.export, view, name, query.format, scratch, warn=warnings.append, **choices)
         async with jobs.slot(request, None):
             path, is_bundle = await jobs.run(request, work, scratch)
         await jobs.count_scratch(request, scratch)  # it counts until the client has read the whole file

@@ -18,5 +18,5 @@ class Exporter:
     write: Callable[[StoredEpisodes, Path], list[Path]]
     # Like `losses`, for what an export is not refused for but warns of, such as attributes and splits.
     minor_losses: Callable[[StoredEpisodes], list[str]] = lambda source: []
-    # Returns the name, without the suffix, that a download of the named dataset has.
+    # Returns the name, without the suffix, that the format's library wants the named dataset to have.
     stem: Callable[[str, Header], str] = lambda name, header: name
