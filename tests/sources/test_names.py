@@ -34,7 +34,8 @@ def test_a_minari_root_gains_a_dataset(root, store, is_from_a_release):
     write_minari(root / "D4RL/pen/human-v2", 4)
     for read_only in (True, False, True):
         imported = serve_in(store, root, read_only=read_only, datasets={"human-v2": {"format": None}})
-        assert (list(imported), steps_by_name(imported)) == (list(BOTH), BOTH | {"human-v2": 3})
+        assert steps_by_name(imported) == BOTH | {"human-v2": 3}
+        assert list(imported) == (["human-v2", "D4RL-pen-human-v2"] if is_from_a_release else list(BOTH))
 
 
 def test_a_replica_that_cannot_write_agrees_with_its_writer(root, store, monkeypatch):

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from replayserve._names import as_name, default_name
@@ -24,6 +25,7 @@ from ..store.manifest import MANIFEST
 logger = logging.getLogger("replayserve")
 
 _RECORD = "names.json"
+_KEPT_STEMS = "#kept_stems"  # in the record, the keys of the claims with `keeps_stem`; no name is like it
 _RELEASED_FOLDER_FORMATS = ("minari", "vd4rl", "drq", "dreamer_v3")  # The last was taken for vd4rl.
 
 Holders = dict[str, list[str]]  # for each name, the keys of the sources that have had it, the latest first
@@ -39,6 +41,7 @@ class Claim:
     short: str | None = None
     long: str | None = None
     lists_long: bool = False
+    keeps_stem: bool = False  # It is listed by its short name all the same, as an earlier release listed it.
     names: list[str] = field(default_factory=list)
 
     @property
@@ -48,7 +51,7 @@ class Claim:
     @property
     def choices(self) -> list[str]:
         """In the order in which they are preferred for the listing."""
-        own = (self.long, self.short) if self.lists_long else (self.short, self.long)
+        own = (self.long, self.short) if self.lists_long and not self.keeps_stem else (self.short, self.long)
         return list(dict.fromkeys(filter(None, (self.fixed, *own, self.long and self.last_resort))))
 
 
@@ -74,6 +77,15 @@ def give_names(claims: list[Claim], data_dir: Path, imported_paths: Callable[[],
     """Fill in each claim's `names`. A replica that reads the same data folder comes to the same ones."""
     holders = _load(data_dir)
     owners: dict[str, Claim] = {}
+    recorded, imported = {key for keys in holders.values() for key in keys}, cache(imported_paths)
+
+    def is_from_a_release(claim: Claim) -> bool:
+        """Earlier releases kept no record, but their imports show what they served."""
+        return bool(claim.short) and claim.key not in recorded and os.path.realpath(claim.key) in imported()
+
+    for claim in claims:
+        if claim.lists_long:
+            claim.keeps_stem = claim.key in holders.get(_KEPT_STEMS, []) or is_from_a_release(claim)
 
     def give(wishes: Sequence[tuple[str | None, Claim]]) -> None:
         """Each free name goes to the one that wishes for it, and to none if several do."""
@@ -87,13 +99,8 @@ def give_names(claims: list[Claim], data_dir: Path, imported_paths: Callable[[],
     give([(claim.released, claim) for claim in claims])
     # These names are new, so they must not hide an upload.
     spare = [(claim.long, claim) for claim in claims]
-    # Earlier releases kept no record, but of those that share a stem, the one that they imported had it.
-    recorded = {key for keys in holders.values() for key in keys}
-    if unsure := [
-        each for each in claims if each.short and each.short not in owners and each.key not in recorded
-    ]:
-        imported = imported_paths()
-        spare += [(each.short, each) for each in unsure if os.path.realpath(each.key) in imported]
+    # Of those that share a stem, the one that an earlier release imported had it.
+    spare += [(each.short, each) for each in claims if each.short not in owners and is_from_a_release(each)]
     for wishes in (list(dict.fromkeys(spare)), [(claim.short, claim) for claim in claims]):
         give([(n, claim) for n, claim in wishes if n and not (data_dir / "datasets" / n / MANIFEST).exists()])
 
@@ -131,4 +138,6 @@ def _remember(data_dir: Path, known: Holders, claims: list[Claim]) -> None:
                 if others := [other for other in holders.get(name, []) if other != key]:
                     logger.warning("the name %s now means %s, and no longer %s", name, key, others[0])
                 holders[name] = [key, *others]
+            if kept := [each.key for each in claims if each.keeps_stem and each.names[0] == each.short]:
+                holders[_KEPT_STEMS] = sorted({*holders.get(_KEPT_STEMS, []), *kept})
             replace_file(data_dir / _RECORD, json.dumps(holders, indent=1).encode())
