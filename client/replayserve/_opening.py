@@ -17,6 +17,7 @@ from ._http.uploads import members_of
 from ._private_server import PrivateServer
 from ._sources.places import client_gather
 from ._storage.description import Storage
+from ._storage.paths import local_source
 from ._urls import is_remote, public_url, source_name
 from .client import DEFAULT_TIMEOUT
 from .dataset import Dataset
@@ -54,7 +55,7 @@ def open(source: PathLike, *, gather: GatherPlace | None = None, **options: Unpa
     if "path" in options:
         raise InvalidRequest("path is not a reader option; give the path as the first argument")
     gather = client_gather(gather)
-    source = str(source if is_remote(source) else Path(source).expanduser().absolute())
+    source = str(source if is_remote(source) else local_source(source).absolute())
     cache.cache_bound()  # a bad value is refused now, and not after a long import
     name, given = source_name(source), {key: value for key, value in options.items() if value is not None}
     given.setdefault("merge", True)  # unlike `serve`, this needs one dataset

@@ -26,6 +26,7 @@ from ._sampler import Sampler
 from ._sources.base import BatchSource, Kind
 from ._sources.places import dataset_source
 from ._sources.replies import Endpoint
+from ._storage.paths import check_destination
 from .episode import Episode
 from .errors import InvalidRequest, TooLarge
 from .info import ExportedPath, ExportWarning, Info
@@ -233,6 +234,7 @@ class Dataset(Sampler):
             InvalidRequest: The format is unknown, or it cannot hold everything and `lossy` was not given.
             Error: The path cannot be written.
         """
+        check_destination(Path(path))
         query = {**_pin(self), "format": format, "lossy": lossy}
         written = download(self._transport, f"{self._route}/export", query, Path(path).expanduser(), progress)
         for warning in written.warnings:

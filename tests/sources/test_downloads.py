@@ -3,16 +3,20 @@
 import base64
 import os
 import random
+import re
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+import replayserve
 from harness import free_port
 from replayserve import BadFile, InvalidRequest, Unreachable
 from replayserve._storage import cache
 from replayserve._urls import public_url, source_name, without_secrets
+from replayserve_app.cli.local import convert
 from replayserve_app.datasets.downloads import Downloads, cached
 from replayserve_app.datasets.remote import buckets
 from sources.hosts import contents
@@ -56,7 +60,8 @@ def test_only_what_has_changed_is_downloaded_again(folder, host, caplog):
     publish(files := files | {"deep/er/b.bin": b"54321", "gone": b"7"})
     assert (fetch(url), host.sent) == (files, 6)
     assert fetch(f"{url}/deep/er/b.bin") == b"54321"
-    assert f"{url}/nothing cannot be downloaded" in refusal(f"{url}/nothing", BadFile)
+    missing = refusal(f"{url}/nothing", BadFile)
+    assert re.search(f"{url}/nothing cannot be downloaded: .*(there (is|are) no|404)", missing)
     assert len(cache.entries()) == 2
 
     host.status = 403
@@ -121,6 +126,23 @@ def test_a_failed_update_leaves_the_old_copy_whole(host):
     assert "the connection was cut" in refusal(url, Unreachable)
     host.status = 503
     assert fetch(url) == OLD
+
+
+def test_an_index_page_under_a_name_with_a_space_and_with_hidden_files(host):
+    host.files = {"my runs/a": OLD, "my runs/.git/objects/b": b"1", "my runs/.htaccess": b"2"}
+    assert fetch(f"{host.url}/web/my runs") == {"a": OLD}
+    assert not [target for _, target, _ in host.requests if "/." in target]
+
+
+def test_a_url_or_an_id_that_is_given_as_a_path_is_explained(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadFile, match="give minari:D4RL/door/human-v2"):
+        fetch("D4RL/door/human-v2")
+    url = Path("http://me:secret@127.0.0.1/a.h5?sig=secret")
+    with pytest.raises(BadFile, match=r"^http://127.0.0.1/a.h5 was given as a path"):
+        replayserve.open(url)
+    with pytest.raises(InvalidRequest, match=r"^http://127.0.0.1/a.h5 cannot be written"):
+        convert("a.h5", url, "d4rl")
 
 
 def test_a_web_page_is_not_taken_for_data(host):

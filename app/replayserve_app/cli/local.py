@@ -12,6 +12,7 @@ import typer
 
 from replayserve._arrays.nesting import in_branch
 from replayserve._http.placing import put_in_place
+from replayserve._storage.paths import check_destination
 from replayserve._urls import source_name
 from replayserve.errors import InvalidRequest
 
@@ -127,6 +128,7 @@ def convert(
     from ..datasets.transfers import source_of
 
     formats.file_suffix(to)  # refuses an unknown format before the import
+    check_destination(destination)
     check_free(destination, overwrite)
     if not (folder := destination.parent).is_dir():
         raise InvalidRequest(f"the folder {folder} does not exist")

@@ -19,6 +19,7 @@ from urllib.parse import unquote
 from replayserve._names import as_name, is_part_of_dataset
 from replayserve._storage import cache
 from replayserve._storage.locks import lock_of, locked
+from replayserve._storage.paths import local_source
 from replayserve._urls import is_remote, public_url, scheme_of, source_name, without_secrets
 from replayserve.errors import BadFile, DiskFull, Error, InvalidRequest, Unreachable
 
@@ -72,7 +73,7 @@ class Downloads:
     def locate(self, source: str) -> tuple[Path, Download | None]:
         """Where a path, a URL or an id can be read on this machine, after any download that it needs."""
         if not is_remote(source):
-            return Path(source).expanduser(), None
+            return local_source(source), None
         url = minari_ids.locate(source) if scheme_of(source) == "minari" else source
         if isinstance(url, Path):
             return url, None

@@ -32,8 +32,12 @@ def list_files(url: str) -> Listing:
 
 
 def _list(bucket: Any, path: str) -> Listing:
+    try:
+        info = bucket.info(path, timeout=_ANSWER_SECONDS)
+    except FileNotFoundError:  # its message is only the path
+        raise FileNotFoundError("there is no such bucket, object or prefix") from None
     # One object can be read without the right to list its bucket. An empty one may just mark a folder.
-    if (info := bucket.info(path, timeout=_ANSWER_SECONDS))["type"] == "file" and info["size"]:
+    if info["type"] == "file" and info["size"]:
         return [_file(bucket, "", info)]
     return [
         _file(bucket, name.removeprefix(f"{path}/"), info)

@@ -1,6 +1,7 @@
 """Files in a repository of the Hugging Face Hub."""
 
 from functools import partial
+from typing import Any
 
 from huggingface_hub import HfApi, HfFileSystem, constants, hf_hub_url
 from huggingface_hub.utils import build_hf_headers
@@ -10,7 +11,7 @@ from .web import Web
 
 
 def list_files(url: str) -> Listing:
-    hub = HfFileSystem(skip_instance_cache=True)
+    hub: Any = HfFileSystem(skip_instance_cache=True)  # its results' types differ between releases
     try:
         place = hub.resolve_path(url.partition("://")[2].rstrip("/"))
         repo, kind, inner = place.repo_id, place.repo_type, place.path_in_repo

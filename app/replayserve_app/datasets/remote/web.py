@@ -11,9 +11,12 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from html import unescape
 from itertools import chain, islice
+from pathlib import PurePosixPath
 from urllib.parse import unquote, urljoin, urlsplit
 
 import requests
+
+from replayserve._names import is_part_of_dataset
 
 from .files import Body, Changed, Listing, Refused, RemoteFile
 
@@ -87,7 +90,9 @@ def list_files(url: str) -> Listing:
     if not web.is_page(url, described):
         return [_file(web, "", url, described)]
     folder = url.rstrip("/") + "/"
-    is_index = not parts.query and (url == folder or described.url == folder)
+    # A server redirects a folder to its name with a slash, which comes back percent-encoded.
+    is_redirected = unquote(urlsplit(described.url).path) == unquote(urlsplit(folder).path)
+    is_index = not parts.query and (url == folder or is_redirected)
     if files := is_index and list(_files_below(web, folder, folder)):
         return files
     raise Refused(_IS_PAGE)
@@ -97,10 +102,13 @@ def _files_below(web: Web, root: str, folder: str) -> Iterator[RemoteFile]:
     if folder[len(root) :].count("/") > _MAX_DEPTH:
         raise Refused(f"its folders are nested more than {_MAX_DEPTH} deep")
     for link in web.links_below(folder):
+        name = unquote(link[len(root) :])
+        if not is_part_of_dataset(PurePosixPath(name)):  # servers often list hidden files but refuse them
+            continue
         if link.endswith("/"):
             yield from _files_below(web, root, link)
         elif not link.endswith((".html", ".htm", ".md")):
-            yield _file(web, unquote(link[len(root) :]), link, web.describe(link))
+            yield _file(web, name, link, web.describe(link))
 
 
 def _file(web: Web, name: str, url: str, described: requests.Response) -> RemoteFile:
