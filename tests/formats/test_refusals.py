@@ -82,8 +82,8 @@ def test_the_wrong_format_says_what_it_needs(tmp_path):
 
 
 def test_damage_met_while_reading_is_a_bad_file_under_the_label(tmp_path):
-    with h5py.File(write_hdf5(tmp_path / "body", file_f(observations=None)), "a") as file:
-        dataset = file.create_dataset("observations", (8, 1), "f4", chunks=(8, 1), compression="gzip")
+    with h5py.File(write_hdf5(tmp_path / "body", file_f(actions=None)), "a") as file:
+        dataset = file.create_dataset("actions", (8, 1), "f4", chunks=(8, 1), compression="gzip")
         dataset.id.write_direct_chunk((0, 0), b"not gzip")
     with (
         open_recording(tmp_path / "body", ReaderOptions(), scratch=tmp_path, label="hopper") as recording,

@@ -25,6 +25,8 @@ def test_a_bare_done_is_terminal_unless_it_is_on_the_limit(tmp_path):
         {"done": DONE, "timeout": [0, 0, 1, 0, 0]},
         {"done": [0, 0, 0, 0, 1], "truncated": [0, 0, 1, 0, 0]},
         {"done": DONE, "terminal": [0, 0, 0, 0, 1]},
+        {"dones_float": DONE * 1.0, "masks": [1, 1, 1, 1, 0]},
+        {"terminated": [False, True], "episode_lengths": [3, 2]},
         {"not_done": ~DONE, "infos/TimeLimit.truncated": [0, 0, 1, 0, 0]},
         {"terminated": [0, 0, 0, 0, 1], "episode": [4, 4, 4, 2, 2]},
         {"terminated": [0, 0, 0, 0, 1], "t": [0, 1, 2, 0, 1]},
@@ -117,7 +119,11 @@ def test_each_way_of_naming_a_group_per_episode(tmp_path, pattern):
     arrays = {
         pattern.format(n, name): rows[part] for n, part in parts.items() for name, rows in steps().items()
     }
-    assert_two_episodes(load(write_hdf5(tmp_path / "log.h5", arrays)))
+    assert_two_episodes(
+        load(
+            write_hdf5(tmp_path / "log.h5", arrays | {"obs_min": np.ones(3)} if "data" in pattern else arrays)
+        )
+    )
 
 
 def test_a_groups_flag_may_be_one_value_and_its_lengths_must_agree(tmp_path):
@@ -128,3 +134,36 @@ def test_a_groups_flag_may_be_one_value_and_its_lengths_must_agree(tmp_path):
     assert source.each("terminated") == [False, True]
     message = refusal(write_hdf5(tmp_path / "log.h5", arrays | {"b/rew": REW[2:]}))
     assert "'rew' has 3 rows in episode 1, which has 2 steps" in message
+
+
+def test_flags_of_whole_episodes_go_on_their_last_real_steps(tmp_path):
+    padded = {
+        name: np.append(rows, rows[:1] * 0, axis=0).reshape(2, 3, *rows.shape[1:])
+        for name, rows in steps(terminated=None).items()
+    }
+    source = load(npz(tmp_path, **padded, lengths=[3, 2], terminated=[False, True]))
+    assert_two_episodes(source)
+    assert source.each("terminated") == [False, True]
+    assert_two_episodes(load(npz(tmp_path, **padded, masks=[[1, 1, 0], [1, 0, 0]]), layout="episode_first"))
+    assert load(npz(tmp_path, **steps(terminated=True))).each("terminated") == [True]
+
+
+def test_the_unfilled_rows_of_a_buffer_are_left_out(tmp_path):
+    arrays = steps(obs=np.hstack([OBS, NEXT]))
+    source = load(
+        npz(tmp_path, **{name: np.concatenate([rows, rows * 0, rows * 0]) for name, rows in arrays.items()})
+    )
+    assert source.each("length") == [3, 2] and source.warnings["padding_dropped"]["count"] == 10
+
+
+def test_terminals_of_any_name_work_with_done_or_a_limit(tmp_path):
+    path = npz(tmp_path, **steps(terminated=None, done=DONE, dw=[0, 0, 0, 0, 1]))
+    assert load(path, columns={"terminals": "dw"}).each("terminated") == [False, True]
+    path = npz(tmp_path, **steps(terminated=None, over=DONE))
+    assert load(path, columns={"terminals": "over"}, max_episode_steps=3).each("terminated") == [False, True]
+
+
+def test_an_episode_that_goes_on_in_the_next_file_is_named(tmp_path):
+    text(tmp_path, "episode,obs,action\n0,0,0\n0,1,1\n1,5,0\n", "part-0.csv")
+    text(tmp_path, "episode,obs,action\n1,6,0\n1,7,1\n", "part-1.csv")
+    assert "'part-0.csv'" in load(tmp_path).warnings["episodes_cut"]["message"]

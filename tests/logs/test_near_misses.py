@@ -104,3 +104,17 @@ def test_columns_that_agree_or_mean_something_else_give_no_warning(tmp_path):
     }
     others |= {"infos/reward_ctrl": np.ones(8), "prev_rewards": np.ones(8), "masks": ~arrays["terminals"]}
     assert "columns_unused" not in load(write_hdf5(tmp_path / "f.h5", arrays | others)).warnings
+
+
+def test_minervas_rows_under_other_spellings_read_as_they_did(tmp_path):
+    path = text(
+        tmp_path, "episode,observation_0,action_0,reward,end_time\n0,0,0,0,1.5\n0,1,1,0,1.5\n0,2,0,1,1.5\n"
+    )
+    source = load(path)
+    assert (
+        source.values("rewards") == [[0, 1]]
+        and "format=logs" in source.warnings["late_rewards_assumed"]["message"]
+    )
+    path.write_text(path.read_text().replace("0,0,0,0", "0,0,0,7"))
+    assert load(path).header.format == "logs"
+    assert load(path, stored_reward_timing="action").header.format == "minerva_csv"

@@ -105,3 +105,13 @@ def test_a_task_that_goes_on_through_its_timeouts_gives_no_warning(tmp_path):
     path = walks(1, 101)[0]
     arrays = flat(path[:-1], [19, 39, 59]) | {"next_observations": path[1:]}
     assert "autoreset_rows" not in load(write_hdf5(tmp_path / "a.h5", arrays)).warnings
+
+
+def test_flags_one_row_late_and_finals_that_are_resets_are_named(tmp_path):
+    observations = walks(6, 20, width=2).reshape(120, 2)
+    late = load(
+        write_hdf5(tmp_path / "a.h5", flat(observations, range(20, 120, 20)) | {"rewards": np.ones(120)})
+    )
+    assert late.warnings["late_flags_suspected"]["rows"] == [20, 40, 60, 80, 100]
+    arrays = flat(observations, range(19, 120, 20)) | {"next_observations": np.roll(observations, -1, axis=0)}
+    assert load(write_hdf5(tmp_path / "a.h5", arrays)).warnings["finals_suspected"]["rows"][0] == 19

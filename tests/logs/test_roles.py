@@ -142,3 +142,20 @@ def test_the_sample_logs_match_their_manifest():
     assert {path.name for path in find_datasets(manifest.parent)} == {entry["path"] for entry in entries}
     for entry in entries:
         assert_matches_manifest(entry, load(manifest.parent / entry["path"]).plain)
+
+
+@pytest.mark.parametrize(
+    "names", [("prev_obs", "obs"), ("x", "next_x"), ("prev_state_0", "state_0"), ("obs1", "obs2")]
+)
+def test_a_pasted_option_never_takes_successors_for_observations(tmp_path, names):
+    wide = [np.hstack([rows, rows]) if names[0] == "obs1" else rows for rows in (OBS, NEXT)]
+    path = npz(tmp_path, **steps(obs=None) | dict(zip(names, wide, strict=True)))
+    source = load(path, columns=pasted(refusal(path)))
+    assert [sorted(set(each)) for each in source.values("observations", True)] == [[0, 1, 2, 3], [10, 11, 12]]
+
+
+def test_names_that_usually_mean_something_else_get_no_role(tmp_path):
+    others = {"eps": [9, 8, 7, 6, 5], "rollout": [0, 0, 1, 1, 2], "d": REW, "ep": REW / 3}
+    assert_two_episodes(load(npz(tmp_path, **steps(**others))))
+    source = load(npz(tmp_path, **steps(obs=None, obs_0=OBS, obs_speed=REW)))
+    assert "'obs_speed'" in source.warnings["observations_left_out"]["message"]

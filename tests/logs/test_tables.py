@@ -51,6 +51,12 @@ def with_cells(template):
         pytest.param(JSON_LINES, id="JSON Lines"),
         pytest.param("# run 3\n" + JSON_LINES.replace("\n", "\r\n\n"), id="comment and empty lines"),
         pytest.param(JSON_LINES.replace("false", "0", 1).replace("16.0", '"16"'), id="mixed types"),
+        pytest.param(json.dumps(dict(enumerate(RECORDS))), id="keyed by step"),
+        pytest.param(json.dumps({"first": RECORDS[:3], "second": RECORDS[3:]}), id="keyed by episode"),
+        pytest.param(
+            json.dumps({key: [rows[:3].tolist(), rows[3:].tolist()] for key, rows in steps().items()}),
+            id="lists",
+        ),
         pytest.param(json.dumps(RECORDS, indent=2), id="array"),
         pytest.param(json.dumps({"env": "x", "steps": RECORDS}), id="document"),
         pytest.param(
@@ -121,3 +127,7 @@ def test_parquet_keeps_its_types_and_a_cut_file_is_refused(tmp_path):
     assert "'blob'" in source.warnings["columns_skipped"]["message"]
     path.write_bytes(path.read_bytes()[:-20])
     assert "cut off" in refusal(path)
+
+
+def test_a_first_line_may_describe_the_run(tmp_path):
+    assert_two_episodes(load(text(tmp_path, '{"env": "x", "seed": 1}\n' + JSON_LINES)))

@@ -26,7 +26,7 @@ from ._reading.merging import naming, read_merged, unlike
 from ._reading.structure import FileStructure, Format
 from .discovery import can_merge, find_datasets, is_dataset, the_only_dataset
 from .options import ReaderOptions
-from .registry import FORMATS, recognise, stated_format
+from .registry import FORMATS, candidates, recognise, stated_format
 
 _COMMON_OPTIONS = ("format", "discrete_action", "action_size", "image_size", "image_storage", "merge")
 _EXTRAS = "extras/"
@@ -227,6 +227,8 @@ def _format_of(file: Input, options: ReaderOptions) -> Format:
             raise BadFile(f"is {what}, but format={format.name} needs {needed}")
         return format
     recognised = recognise(file)
+    if options.stored_reward_timing and recognised in (None, FORMATS["logs"]) and not options.columns:
+        recognised = next((each for each in candidates(file) if each.recognises_aligned(file)), None)
     # D4RL's rules are those of logs, so its files can have their columns chosen too.
     chooses = (
         recognised is FORMATS["d4rl"] and (options.columns or options.layout) and not stated_format(file)

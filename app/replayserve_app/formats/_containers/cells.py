@@ -16,7 +16,7 @@ from replayserve.errors import BadFile
 from ...model import Array
 
 _BLANKS = pa.array(["", "None", "null", "NA"])
-_TRUE, _FALSE = pa.array(["true", "yes", "1"]), pa.array(["false", "no", "0"])
+_TRUE, _FALSE = pa.array(["true", "yes", "1", "1.0"]), pa.array(["false", "no", "0", "0.0"])
 _MAY_GROUP_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _HAS_ONLY_NUMBERS = r"(?i)^[-+\[\](),\s.e0-9]*[0-9][-+\[\](),\s.e0-9]*$|^(true|false)$"
 _LIST_START = re.compile(r"\[|\(.*, |\(.*,\)|(array|tensor)\(")  # An accountant's (0.5) is no tuple.

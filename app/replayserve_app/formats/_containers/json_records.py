@@ -24,21 +24,31 @@ def _has_record(line: str) -> bool:
     return not line.isspace() and not line.lstrip().startswith(("#", "//", "```"))
 
 
-def has_a_record_per_line(path: Path) -> bool:
+def _first_two(path: Path) -> list[tuple[int, str]]:
     with open_text(path) as text:
-        lines = [line.strip() for line in islice(filter(_has_record, text), 2)]
+        return list(islice(((i, line.strip()) for i, line in enumerate(text, 1) if _has_record(line)), 2))
+
+
+def has_a_record_per_line(path: Path) -> bool:
+    lines = [line for _, line in _first_two(path)]
     return len(lines) == 2 and lines[0].startswith("{") and lines[0].endswith("}")
 
 
 def line_batches(path: Path) -> Iterator[Batch]:
     with open_text(path) as text:
-        number = 1
+        number, title = 1, _title_line(path)
         while block := text.readlines(_BLOCK_BYTES):
-            numbers = [i for i, line in enumerate(block, number) if _has_record(line)]
+            numbers = [i for i, line in enumerate(block, number) if _has_record(line) and i != title]
             lines = [block[i - number] for i in numbers]
             number += len(block)
             columns = _typed_columns(lines) or _columns(list(map(_record, lines, numbers)))
             yield Batch(columns, np.array(numbers))
+
+
+def _title_line(path: Path) -> int | None:
+    """A first record that has none of the second's keys describes the run."""
+    (number, first), (following, second) = _first_two(path)
+    return number if _record(first, number).keys().isdisjoint(_record(second, following)) else None
 
 
 def _typed_columns(lines: list[str]) -> dict[str, Any] | None:
@@ -98,11 +108,20 @@ def document_batches(path: Path) -> Iterator[Batch]:
 def _records_in(document: Any) -> list[dict[str, Any]]:
     if isinstance(document, list):
         return [record if isinstance(record, dict) else {"steps": record} for record in document]
-    lists = [value for value in document.values() if isinstance(value, list) and value]
+    nested: dict[str, Any] = {
+        name: value for name, value in document.items() if isinstance(value, list | dict) and value
+    }
+    lists = [value for value in nested.values() if isinstance(value, list)]
     if len(lists) == 1 and all(isinstance(record, dict) for record in lists[0]):
         return lists[0]
     # pandas writes {column: {row: value}} unless it is told otherwise.
-    if all(isinstance(rows, dict) and all(map(str.isdecimal, rows)) for rows in document.values()):
-        rows = dict.fromkeys(row for column in document.values() for row in column)
-        return [{name: column.get(row) for name, column in document.items()} for row in rows]
+    if nested and all(isinstance(rows, dict) and all(map(str.isdecimal, rows)) for rows in nested.values()):
+        rows = dict.fromkeys(row for column in nested.values() for row in column)
+        return [{name: column.get(row) for name, column in nested.items()} for row in rows]
+    firsts = [value[0] if isinstance(value, list) else value for value in nested.values()]
+    if len(firsts) > 1 and all(isinstance(each, dict) and each.keys() == firsts[0].keys() for each in firsts):
+        return _records_in(list(nested.values()))  # Each episode or step is under a name of its own.
+    has_uneven = any(len({len(each) for each in items if isinstance(each, list)}) > 1 for items in lists)
+    if has_uneven and len(lists) == len(nested) and len(set(map(len, lists))) == 1:
+        return [dict(zip(nested, episode, strict=True)) for episode in zip(*lists, strict=True)]
     return [document]

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +20,7 @@ from ...model import Array
 from .rows import Read, Rows, pickle_refusal
 
 BLOCK_BYTES = 1 << 20
+_MANY_MEMBERS = 64
 _MAX_DEFLATE_RATIO = 1032
 
 
@@ -30,9 +31,19 @@ def map_npy(path: Path) -> Array:
 
 
 def npz_arrays(path: Path, scratch: Path | None) -> dict[str, Rows]:
-    with zipfile.ZipFile(path) as archive:
+    """Readers reopen the archive, so that the thousands of files in a folder are not all open at once.
+
+    But opening it reads its whole directory, so one with many members stays open while its arrays live.
+    """
+    archive = zipfile.ZipFile(path)
+    stays_open = len(archive.infolist()) > _MANY_MEMBERS
+
+    def reopen() -> AbstractContextManager[zipfile.ZipFile]:
+        return nullcontext(archive) if stays_open else zipfile.ZipFile(path)
+
+    with nullcontext() if stays_open else archive:
         return {
-            member.filename.removesuffix(".npy"): _member_rows(path, archive, member, scratch)
+            member.filename.removesuffix(".npy"): _member_rows(archive, member, reopen, scratch)
             for member in archive.infolist()
         }
 
@@ -93,7 +104,12 @@ def _mapped(handle: IO[bytes], shape: tuple[int, ...], order: Any, dtype: np.dty
     return np.asarray(np.memmap(handle, dtype, "r", handle.tell(), shape, order))
 
 
-def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None) -> Rows:
+def _member_rows(
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    reopen: Callable[[], AbstractContextManager[zipfile.ZipFile]],
+    scratch: Path | None,
+) -> Rows:
     with archive.open(member) as handle:
         shape, order, dtype = _header(handle, repr(member.filename), member.file_size, may_be_pickle=True)
         offset = handle.tell()
@@ -101,10 +117,9 @@ def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
         return Rows.pickled(member.filename.removesuffix(".npy"), shape)
     row_bytes = prod(shape[1:]) * dtype.itemsize
 
-    # Readers reopen the archive, so that the thousands of files in a folder are not all open at once.
     def blocks(start: int) -> Iterator[Array]:
         size = max(1, BLOCK_BYTES // row_bytes)
-        with zipfile.ZipFile(path) as archive, archive.open(member) as handle:
+        with reopen() as archive, archive.open(member) as handle:
             handle.seek(offset + start * row_bytes)
             for row in range(start, shape[0], size):
                 count = min(size, shape[0] - row)
@@ -112,7 +127,7 @@ def _member_rows(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, 
 
     def open_unpacked() -> Read:
         with (
-            zipfile.ZipFile(path) as archive,
+            reopen() as archive,
             archive.open(member) as handle,
             tempfile.TemporaryFile(dir=scratch) as unpacked,
         ):

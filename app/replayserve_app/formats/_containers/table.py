@@ -23,6 +23,7 @@ class Table:
         blanks: For a column with empty cells, a bit for each row, as `np.packbits` gives them. The array has
             zeros in those rows.
         unusable: The columns that have no array, each with words that can follow its name to say why.
+        left_out: The same for arrays that are no columns at all, and so can have no role.
         not_numbers: For a column that has text among its numbers, the refusal that names the first such cell.
         row_numbers: What messages call each row, if that is not its place from 0.
         untyped: Whether the file cannot be trusted to tell integers from floats.
@@ -33,6 +34,7 @@ class Table:
     lengths: dict[str, Array] = field(default_factory=dict)
     blanks: dict[str, Array] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
     not_numbers: dict[str, str] = field(default_factory=dict)
     row_numbers: Array | None = None
     row_numbering: str = FILE_ROWS

@@ -30,6 +30,7 @@ _NAMES = {
         name + number
         for name in ("episode", "ep", "eps", "trajectory", "traj", "rollout")
         for number in ("", "id", "idx", "index", "num", "number", "no", "nr")
+        if name + number != "rollout"  # Alone, that counts a learner's iterations.
     ),
     "environment": "envid envidx envindex envnum environmentid workerid actorid agentid agentindex",
     "step": "step timestep stepid stepidx stepindex stepnum stepnumber episodestep stepcount "
@@ -54,13 +55,15 @@ GIVEN_AS = {"done": "terminals", "environment": "episode"}
 # A flag under one of these names is 0 where the episode ends.
 _INVERTED = {"notdone", "notterminal", "nonterminal", "mask"}
 # An observation's name may have these words before or after it, to say which of a step's two it is.
-_BEFORE = {"current", "cur", "curr", "prev", "previous", "last", "old"}, {"t", "before"}
-_AFTER = {"next", "new"}, {"next", "new", "prime", "after", "tp1", "t1"}
+_EARLIER = ("prev", "previous", "last", "old")
+_BEFORE = {"current", "cur", "curr", *_EARLIER}, {"t", "before"}
+_AFTER = {"next", "new"}, {"next", "new", "prime", "after", "tp1"}
 # With one of these words, a name such as `action_prob` is about a role, and is no part of it.
 _ABOUT = {
     *("prob", "probability", "probabilitie", "logp", "logprob", "log", "logit", "dist", "distribution"),
     *("mask", "value", "mean", "std", "var", "noise", "space", "size", "shape", "name", "type", "count"),
 }
+_T_PLUS_ONE = re.compile(r"(?<=[_(\[{])t\+?1(?![0-9])", re.IGNORECASE)
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\d_]+")
 
 Form = Literal["whole", "group", "numbered", "worded"]
@@ -79,6 +82,7 @@ class Meaning:
     form: Form = "whole"
     part: str = ""
     is_weak: bool = False
+    is_earlier: bool = False  # This is set for names such as `prev_obs`.
 
 
 def _table() -> dict[str, Meaning]:
@@ -92,8 +96,9 @@ def _table() -> dict[str, Meaning]:
     for name, plain in [(name, each) for name, each in table.items() if each.role == "observations"]:
         for role, (before, after) in (("observations", _BEFORE), ("next_observations", _AFTER)):
             for spelling in [*(word + name for word in before), *(name + word for word in after)]:
-                table.setdefault(spelling, replace(plain, role=role))
-    del table["ot"], table["st"], table["news"]  # These are words of their own.
+                is_earlier = spelling.startswith(_EARLIER) or spelling.endswith("before")
+                table.setdefault(spelling, replace(plain, role=role, is_earlier=is_earlier))
+    del table["ot"], table["st"], table["news"], table["eps"], table["epss"]  # These mean something else.
     return table
 
 
@@ -101,7 +106,7 @@ _TABLE = _table()
 
 
 def words_of(name: str) -> list[str]:
-    return [word.lower() for word in _WORDS.findall(name.replace("'", " prime"))]
+    return [word.lower() for word in _WORDS.findall(_T_PLUS_ONE.sub("tp1", name).replace("'", " prime"))]
 
 
 def is_inverted(name: str) -> bool:
@@ -144,4 +149,5 @@ def successor_names(name: str) -> set[str]:
 
 
 def roles_among(names: Iterable[str]) -> set[str]:
-    return {found.role for found in map(meaning, names) if found}
+    """A lone `d` is left out, since only its values can show that it is a flag."""
+    return {found.role for found in map(meaning, names) if found and found.stem != "d"}

@@ -48,7 +48,7 @@ def flat_structure(
         steps.check(followers)
         run = _without_reset_rows(run, followers)
     elif not chosen_alignment(options).final_row:
-        steps.warn_if_resets(followers, warnings)
+        steps.warn_of_doubts(followers, warnings)
     if not by_timeouts:
         warn_of_terminal_runs(run, has_timeouts, row_numbering, warnings)
     return FileStructure(

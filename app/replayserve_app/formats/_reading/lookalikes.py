@@ -27,7 +27,7 @@ _IDS = ("episode", "environment")
 _TELLING_WORDS = {
     "timeouts": {"timeout", "truncated", "truncation", "trunc", "timelimit"},
     "terminals": {"terminal", "terminated", "termination"},
-    "done": {"done", "over", "gameover", "finished", "ended", "end", "eoe"},
+    "done": {"done", "over", "gameover", "finished", "ended", "eoe"},
     "rewards": {"reward", "rew"},
 }
 _ABOUT_OTHER_STEPS = {
@@ -54,14 +54,12 @@ def resembled_role(name: str) -> str | None:
     if is_inverted(last):
         return "terminals"
     words = {word.removesuffix("s") for word in words_of(last)}
+    if words_of(last)[-1:] in (["end"], ["ends"]):  # But `end_effector` is no flag.
+        return "done"
     for role, telling in _TELLING_WORDS.items():
         if words & telling and not (role == "rewards" and words & _ABOUT_OTHER_STEPS):
             return role
     return None
-
-
-def resembled_roles(names: Iterable[str]) -> set[str]:
-    return {role for role in map(resembled_role, names) if role}
 
 
 def may_hide_roles(columns: dict[str, Column]) -> bool:

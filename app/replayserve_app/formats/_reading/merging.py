@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from replayserve.errors import BadFile, DiskFull, Error
 from ...model import Array, Warnings, is_observation
 from ...schema import implies_discrete, stored_shape
 from .._containers.input import Input
+from .._containers.names import listed
 from .._containers.rows import Read, Rows
 from .attributes import as_attributes
 from .base_options import BaseOptions
@@ -38,12 +39,16 @@ def read_merged(
         part.runs = [_named_run(run, path.name) for run in part.runs]
         parts.append(part)
 
+    warnings = _all_warnings(parts)
+    if cut := [path.name for path, pair in zip(paths, pairwise(parts), strict=False) if _id_goes_on(*pair)]:
+        message = f"An episode's id goes on in the next file, but the episode was ended with {listed(cut)}."
+        warnings.add("episodes_cut", f"{message} To keep it whole, save the files as one.", count=len(cut))
     sizes = [part.action_size for part in parts if part.action_size is not None]
     shared = parts[0].attributes.items()
     return replace(
         parts[0],
         runs=[run for part in parts for run in part.runs],
-        warnings=_all_warnings(parts),
+        warnings=warnings,
         row_numbering=EPISODE_ROWS,
         action_size=max(sizes) if len(sizes) == len(parts) else None,
         attributes={
@@ -52,6 +57,16 @@ def read_merged(
         splits=_all_splits(parts),
         first_timesteps=_all_first_timesteps(parts),
     )
+
+
+def _id_goes_on(first: FileStructure, second: FileStructure) -> bool:
+    """Whether a log of several episodes stops within one that the next log continues."""
+    runs = first.runs[-1:] + second.runs[:1]
+    name = runs[0].mapping.get("episode") if len(runs) == 2 else None
+    if not isinstance(name, str) or not all(name in run.extras for run in runs) or runs[0].terminals[-1]:
+        return False
+    before, after = (run.extras[name].load() for run in runs)
+    return np.array_equal(before[-1], after[0]) and not np.array_equal(before[0], after[-1])
 
 
 def unlike(first: str, difference: str) -> BadFile:

@@ -16,6 +16,7 @@ _LARGE, _SHARE, _HUGE = 6, 1 / 6, 30
 _TIMES_NEIGHBOURS = 4
 _STEADY = 50
 _MAX_LAG = 64
+_NEARER = 2.5
 
 
 def suspected_resets(observations: Array, ends: Array) -> Array:
@@ -63,8 +64,10 @@ def interleaved_count(observations: Array) -> int | None:
     moving = distances[:, distances[0] > 0]
     if not moving.size:
         return None
-    # The dimension that gains least counts, since a controller that swings to and fro repeats only speeds.
-    shares = (moving / moving[0]).max(axis=1)
-    nearest = int(np.argmin(shares))
-    # What merely repeats, as a cycle of states or an episode that is played again does, has no distance.
-    return nearest + 1 if 0 < shares[nearest] < shares[:nearest].min(initial=1) / 3 else None
+    shares = moving / moving[0]
+    # What merely repeats, as a cycle of states does, has no distance. A controller that swings to and fro
+    # repeats only its speeds, while its positions move on.
+    gains = np.where((shares > 0) & (shares <= 1), shares, np.inf)
+    means = np.exp(np.log(gains).mean(axis=1))
+    nearest = int(np.argmin(means))
+    return nearest + 1 if means[nearest] < means[:nearest].min(initial=1) / _NEARER else None

@@ -129,3 +129,5 @@ class Format:
     implied: Mapping[str, str] = field(default_factory=dict)
     # Returns the paths that belong to a dataset although they are outside it, such as a CSV file's images.
     companions: Callable[[Input], list[Path]] = lambda file: []
+    # This claims further files before `logs` does, if the user has given `stored_reward_timing`.
+    recognises_aligned: Callable[[Input], bool] = lambda file: False

@@ -1,6 +1,6 @@
 """Flattens a log that has an axis of episodes or of environments, or a list for each episode in a cell."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from ..._containers.rows import Rows
 from ..._containers.selection import taken
 from ..._containers.table import Table
 from ..base_options import BaseOptions
-from ..checks import load_flags
-from ..common_names import is_inverted
 from .layout import find_layout
-from .mapping import FLAG_ROLES, PER_STEP_ROLES, Chosen, names_in
+from .mapping import END_ROLES, FLAG_ROLES, PER_STEP_ROLES, Chosen, names_in
 
 
 @dataclass
@@ -31,24 +29,29 @@ class Flat:
     stream_count: int = 0
     stride: int = 1  # The next row of a stream is this many rows on.
     may_be_padded: bool = False
+    # These have one value for a whole stream, on each of its rows. As flags, they are its last row's.
+    repeated: set[str] = field(default_factory=set)
 
 
 def flatten(table: Table, chosen: Chosen, options: BaseOptions, file: Input, warnings: Warnings) -> Flat:
-    steps = (
-        chosen.get("actions")
-        or chosen.get("rewards")
-        or names_in(chosen, *FLAG_ROLES)
-        or chosen["observations"]
-    )
+    flags = [name for name in names_in(chosen, *FLAG_ROLES) if table.arrays[name].shape]
+    steps = chosen.get("actions") or chosen.get("rewards") or flags or chosen["observations"]
     if steps[0] in table.lengths and chosen["observations"][0] in table.lengths:
         return _from_lists(table, chosen, table.lengths[steps[0]], file)
-    is_uneven = any(
-        name in table.lengths for name in steps + chosen["observations"]
-    )  # That is refused later.
+    # Lists of unequal length in only some columns are refused later.
+    is_uneven = any(name in table.lengths for name in steps + chosen["observations"])
     layout = "flat" if is_uneven else options.layout or find_layout(table, chosen, warnings)
     shape = table.arrays[steps[0]].shape
     if layout == "flat":
-        return _with_marked_streams(table, chosen, shape[0])
+        flat = _with_marked_streams(table, chosen, table.arrays[steps[0]].length)
+        ends = {name: flat.table.arrays.get(name) for name in names_in(chosen, *END_ROLES)}
+        if flat.streams is None:
+            values = {
+                name: Rows.of(rows.load()[None]) for name, rows in ends.items() if rows and not rows.shape
+            }
+        else:
+            values = {name: rows for name, rows in ends.items() if rows and rows.length == flat.stream_count}
+        return _with_values(flat, values, file)
     if len(shape) < 2 or not all(shape[:2]):
         raise InvalidRequest(f"has {steps[0]!r} of shape {list(shape)}, which layout={layout} does not fit")
     return _from_axes(table, chosen, shape[:2], layout == "time_first", file)
@@ -58,20 +61,19 @@ def _numbered(lengths: Array) -> Array:
     return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
 
 
-def _spread(name: str, rows: Rows, streams: Array, stride: int, chosen: Chosen, file: Input) -> Rows:
-    """Repeat each stream's one value on its rows. A flag of an episode's end goes on the last alone."""
-    repeated = taken(rows, streams, file.scratch)
-    if name not in names_in(chosen, *FLAG_ROLES) or name in chosen.get("episode_starts", ()):
-        return repeated
-    is_last = np.append(streams[stride:] != streams[:-stride], np.ones(stride, bool))
-    return Rows.of(np.where(is_last, load_flags(name, repeated), is_inverted(name)))
+def _with_values(flat: Flat, values: dict[str, Rows], file: Input) -> Flat:
+    """Add arrays that have a row for each stream."""
+    streams = np.broadcast_to(0, flat.length) if flat.streams is None else flat.streams
+    flat.table.arrays |= {name: taken(rows, streams, file.scratch) for name, rows in values.items()}
+    flat.repeated = set(values)
+    return flat
 
 
 def _from_lists(table: Table, chosen: Chosen, lengths: Array, file: Input) -> Flat:
     streams = _numbered(lengths)
     flat = replace(table, arrays={}, lengths={}, blanks={}, unusable=dict(table.unusable), row_numbers=None)
     flat.row_numbering = "steps of all the episodes laid end to end, from 0"
-    per_step = names_in(chosen, *PER_STEP_ROLES)
+    per_step, values = names_in(chosen, *PER_STEP_ROLES), {}
     for name, rows in table.arrays.items():
         own = table.lengths.get(name)
         if own is None and rows.length != len(lengths):
@@ -81,16 +83,15 @@ def _from_lists(table: Table, chosen: Chosen, lengths: Array, file: Input) -> Fl
         elif own is None and name in per_step:
             flat.unusable[name] = "has one value for each episode, where one for each step is needed"
         elif own is None:
-            flat.arrays[name] = _spread(name, rows, streams, 1, chosen, file)
+            values[name] = rows
         elif np.array_equal(own, lengths) or np.array_equal(own, lengths + 1):
             flat.arrays[name] = rows
         elif (own == own[0]).all() and own[0] and name not in per_step:
-            each = rows if own[0] == 1 else rows.in_lists(int(own[0]))
-            flat.arrays[name] = _spread(name, each, streams, 1, chosen, file)
+            values[name] = rows if own[0] == 1 else rows.in_lists(int(own[0]))
         else:
             odd = int(np.argmax(own != lengths + (own[0] == lengths[0] + 1)))
             flat.unusable[name] = f"has {own[odd]} rows in episode {odd}, which has {lengths[odd]} steps"
-    return Flat(flat, len(streams), streams, len(lengths))
+    return _with_values(Flat(flat, len(streams), streams, len(lengths)), values, file)
 
 
 def _from_axes(table: Table, chosen: Chosen, shape: tuple[int, ...], time_first: bool, file: Input) -> Flat:
@@ -100,6 +101,7 @@ def _from_axes(table: Table, chosen: Chosen, shape: tuple[int, ...], time_first:
     streams, stride = (np.tile(numbers, steps), count) if time_first else (np.repeat(numbers, steps), 1)
     flat = replace(table, arrays={}, blanks={}, unusable=dict(table.unusable), row_numbers=None)
     flat.row_numbering = "steps, counted through the first two axes from 0"
+    values = {}
     for name, rows in table.arrays.items():
         if name in table.blanks and any(name in names for names in chosen.values()):
             table.require_filled(name)
@@ -108,12 +110,12 @@ def _from_axes(table: Table, chosen: Chosen, shape: tuple[int, ...], time_first:
         elif time_first and rows.length == steps:
             flat.arrays[name] = taken(rows, np.arange(steps * count) // count, file.scratch)
         elif rows.length == count and name not in chosen["observations"] and name not in table.lengths:
-            flat.arrays[name] = _spread(name, rows, streams, stride, chosen, file)
+            values[name] = rows
         elif rows.shape:
             flat.unusable[name] = f"has the shape {list(rows.shape)}, where the steps are {list(shape)}"
         else:
             flat.arrays[name] = rows
-    return Flat(flat, len(streams), streams, count, stride, may_be_padded=count > 1)
+    return _with_values(Flat(flat, len(streams), streams, count, stride, count > 1), values, file)
 
 
 def _with_marked_streams(table: Table, chosen: Chosen, length: int) -> Flat:

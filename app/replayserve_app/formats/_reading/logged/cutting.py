@@ -14,7 +14,6 @@ from .axes import Flat
 from .flags import Flags
 from .mapping import Chosen
 from .ordering import firsts_after
-from .padding import padding_of
 
 _WARNINGS = {
     "episodes_regrouped": "Some episodes' rows were apart or out of order, and were sorted by id or step.",
@@ -54,8 +53,8 @@ class Cutter:
     def cut(self, steps: Steps | None) -> Cut:
         """`steps` is None if the observations have more rows than the rest, and so cannot be reset rows."""
         flags = self._flags
-        if self._flat.may_be_padded:
-            self._order = self._order[~padding_of(self._flat, self._chosen, flags.ends, self._warnings)]
+        if flags.padding is not None:
+            self._order = self._order[~flags.padding]
         stream_ends, streams_go_on = self._group(steps)
         breaks = self._ends
         flagged = flags.timeouts if self._options.episode_ends == "timeouts" else flags.ends
@@ -110,7 +109,7 @@ class Cutter:
                 self._set_finals(followers.ended, followers.rows)
                 order = order[~np.isin(order, followers.rows)]
             elif not self._empty("actions")[followers.rows].any():
-                steps.warn_if_resets(followers, self._warnings)
+                steps.warn_of_doubts(followers, self._warnings)
         self._order, self._ends = ordering.grouped(order, streams + episodes)
         if (counter := self._counter()) is not None:
             self._order = ordering.sorted_by_step(self._order, self._ends, counter)
@@ -165,8 +164,8 @@ class Cutter:
         may_be_late = timing is None and "next_observations" not in self._chosen
         is_late = timing == "arrival" or (may_be_late and bool(no_reward[firsts].all()))
         is_unmarked = not (self._has_ids or flags.has_ends or flags.starts.any())
-        is_first_unpaid = is_late or (may_be_late and "rewards" not in self._chosen)
-        if no_action[firsts].all() and is_first_unpaid and not breaks[0]:
+        is_unpaid = self._empty("rewards", or_zero=True)[order] if no_action.any() else no_reward
+        if (is_late or may_be_late) and (no_action & (is_unpaid | is_late))[firsts].all() and not breaks[0]:
             ends[:-1] |= no_action[1:] & is_unmarked
             return frozenset({"actions", "rewards"})
         if is_late and timing is None and is_unmarked:
@@ -176,7 +175,6 @@ class Cutter:
 
         may_end = ends | firsts_after(ends) | (no_action[-1] and not self._has_ids)
         is_final = no_action & may_end & ~firsts_after(breaks | no_action)
-        is_unpaid = self._empty("rewards", or_zero=True)[order]
         is_late |= may_be_late and not is_unpaid[is_final].all() and is_unpaid[firsts_after(is_final)].all()
         finals = np.flatnonzero(is_final if is_late else is_final & is_unpaid)
         for each in (flags.terminals, flags.timeouts, stream_ends):

@@ -6,11 +6,14 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ....model import Array
+from ....model import Array, Warnings
+from ..._containers.table import Table
 from ..checks import load_flags, one_per_row
-from ..common_names import is_inverted
+from ..common_names import is_inverted, roles_among, words_of
 from .axes import Flat
-from .mapping import Chosen
+from .mapping import END_ROLES, FLAG_ROLES, Chosen, names_in
+from .ordering import grouped
+from .padding import padding_of, unfilled_rows
 
 
 @dataclass
@@ -23,16 +26,68 @@ class Flags:
     has_ends: bool  # Whether the file has any column that flags ends.
     tells_timeouts: bool  # Whether it would have flagged a time limit as such.
     is_bare_done: bool  # Whether its one flag does not say why an episode ended.
+    padding: Array | None = None
 
     @property
     def ends(self) -> Array:
         return self.terminals | self.timeouts
 
 
-def load(flat: Flat, chosen: Chosen) -> Flags:
-    terminals, timeouts, done, starts = (
-        _any_of(flat, chosen.get(role, [])) for role in ("terminals", "timeouts", "done", "episode_starts")
-    )
+def with_further_flags(table: Table, chosen: Chosen) -> Chosen:
+    """Pair terminals with the flag of all ends where only the values can show that the two belong together.
+
+    Those are a `done` beside terminals that the user named, and `masks` of 1 - terminal beside a `done`.
+    """
+    if "timeouts" in chosen or ("terminals" in chosen) == ("done" in chosen):
+        return chosen
+    for name in table.arrays:
+        if "done" in chosen and words_of(name) == ["masks"]:
+            paired = chosen | {"terminals": [name], "valid": []}
+        elif (
+            "terminals" in chosen
+            and roles_among([name]) == {"done"}
+            and name not in names_in(chosen, *chosen)
+        ):
+            paired = chosen | {"done": [name]}
+        else:
+            continue
+        arrays = [table.arrays[each] for each in names_in(paired, "terminals", "done")]
+        if len({rows.shape for rows in arrays}) == 1 and all(
+            rows.is_numeric and rows.column.width == 1 for rows in arrays
+        ):
+            *terminals, done = (
+                (table.arrays[each].load() != 0) ^ is_inverted(each)
+                for each in names_in(paired, "terminals", "done")
+            )
+            if all(done[each].all() for each in terminals):
+                return paired
+    return chosen
+
+
+def load(flat: Flat, chosen: Chosen, warnings: Warnings) -> Flags:
+    flags = _load(flat, chosen, np.zeros(flat.length, bool))
+    padding = None
+    if flat.may_be_padded:
+        padding = padding_of(flat, chosen, flags.ends, warnings)
+    elif flat.streams is None:
+        padding = unfilled_rows(flat, chosen, flags.ends, warnings)
+    if flat.repeated.intersection(names_in(chosen, *END_ROLES)):
+        real = np.arange(flat.length) if padding is None else np.flatnonzero(~padding)
+        order, breaks = grouped(real, [] if flat.streams is None else [flat.streams])
+        flags = _load(flat, chosen, np.isin(np.arange(flat.length), order[breaks]))
+    flags.padding = padding
+    return flags
+
+
+def _load(flat: Flat, chosen: Chosen, is_last: Array) -> Flags:
+    """`is_last` flags the rows on which the one flag of a whole stream counts."""
+
+    def any_of(role: str) -> Array | None:
+        names = [name for name in chosen.get(role, ()) if name in flat.table.arrays]
+        loaded = [_flag(flat, name) & (is_last if name in flat.repeated else True) for name in names]
+        return np.logical_or.reduce(loaded) if loaded else None
+
+    terminals, timeouts, done, starts = map(any_of, FLAG_ROLES)
     none = np.zeros(flat.length, bool)
     has_ends = any(each is not None for each in (terminals, timeouts, done))
     tells_timeouts = timeouts is not None or (terminals is not None and done is not None)
@@ -46,11 +101,6 @@ def load(flat: Flat, chosen: Chosen) -> Flags:
     if done is not None:
         timeouts |= done & ~terminals
     return Flags(terminals, timeouts, starts, has_ends, tells_timeouts, is_bare_done)
-
-
-def _any_of(flat: Flat, names: list[str]) -> Array | None:
-    loaded = [_flag(flat, name) for name in names if name in flat.table.arrays]
-    return np.logical_or.reduce(loaded) if loaded else None
 
 
 def _flag(flat: Flat, name: str) -> Array:

@@ -32,8 +32,10 @@ def without_groups(table: Table, options: BaseOptions, facts_of: Callable[[str],
     groups = _by_pattern(table.arrays, _NUMBER_LAST)
     if groups and _has_steps(next(iter(groups.values())), options) and _is_all_numbered(table, groups):
         return _joined(groups)
-    if _has_steps(table.arrays, options):
-        return table
+    # Beside groups, names such as `obs_min` and `obs_dim` only describe the steps.
+    plain = [name for name in table.arrays if not ((found := meaning(name)) and found.form == "worded")]
+    if _has_steps(table.arrays if options.columns else plain, options):
+        return Table(_as_rows(facts_of("/")) | table.arrays)
     for groups in _groupings(table.arrays):
         if stepped := {name: group for name, group in groups.items() if _has_steps(group, options)}:
             facts = {name: _as_rows(facts_of(name)) | group for name, group in stepped.items()}
@@ -58,17 +60,19 @@ def _unwrapped(table: Table, options: BaseOptions) -> Table:
     """Take the steps out of the one struct that holds them, as in {"steps": [{"obs": ...}, ...]}."""
     if _has_steps(table.names, options):
         return table
-    for prefix in dict.fromkeys(name.partition("/")[0] + "/" for name in table.names if "/" in name):
-        if _has_steps(
-            [name.removeprefix(prefix) for name in table.names if name.startswith(prefix)], options
-        ):
-            renamed = {
-                field: {name.removeprefix(prefix): value for name, value in by_name.items()}
-                for field, by_name in vars(table).items()
-                if isinstance(by_name, dict)
-            }
-            return replace(table, **renamed)  # type: ignore[arg-type]
-    return table
+    prefixes = [
+        prefix
+        for prefix in dict.fromkeys(name.partition("/")[0] + "/" for name in table.names if "/" in name)
+        if _has_steps([name.removeprefix(prefix) for name in table.names if name.startswith(prefix)], options)
+    ]
+    if len(prefixes) != 1:  # Of several, the user must choose.
+        return table
+    renamed = {
+        field: {name.removeprefix(prefixes[0]): value for name, value in by_name.items()}
+        for field, by_name in vars(table).items()
+        if isinstance(by_name, dict)
+    }
+    return replace(table, **renamed)  # type: ignore[arg-type]
 
 
 def _groupings(arrays: Mapping[str, Rows]) -> Iterator[_Groups]:
@@ -106,10 +110,10 @@ def _with_the_rest(joined: Table, table: Table, stepped: _Groups) -> Table:
     for name, rows in table.arrays.items():
         if id(rows) in used or name in joined.names:
             continue
-        if len(stepped) == 1 or not (rows.shape or rows.is_pickle):
+        if not meaning(name) and (len(stepped) == 1 or not (rows.shape or rows.is_pickle)):
             joined.arrays[name] = rows
         else:
-            joined.unusable[name if not meaning(name) else f"/{name}"] = "is outside the episodes' groups"
+            joined.left_out[name] = "is outside the episodes' groups"
     return joined
 
 

@@ -15,14 +15,14 @@ from ..._containers.rows import Rows, side_by_side
 from ..._containers.table import Table
 from ..checks import load_flags
 from ..common_names import is_inverted
-from .mapping import FLAG_ROLES, Chosen, names_in
+from .mapping import END_ROLES, FLAG_ROLES, Chosen, names_in
 
 Layout = Literal["flat", "episode_first", "time_first"]
 
 _ALONG: tuple[Layout, Layout] = ("time_first", "episode_first")  # These are by the axis that counts steps.
 _GLANCE_BYTES = 8 << 20
 _SMOOTHER = 3  # Observations follow the axis along which they change this many times less.
-_MIN_PADDING = 8  # Fewer rows may have no action and no reward by chance.
+MIN_PADDING = 8  # Fewer rows may have no action and no reward by chance.
 _CHOICES = (
     'layout="episode_first" for (episodes or environments, steps, ...), layout="time_first" for '
     '(steps, environments, ...), or layout="flat" for (steps, ...)'
@@ -34,7 +34,11 @@ def find_layout(table: Table, chosen: Chosen, warnings: Warnings) -> Layout:
         return [table.arrays[name] for name in names_in(chosen, *roles)]
 
     observations = [rows for rows in arrays("observations") if rows.is_numeric]
-    actions, rewards, flags = arrays("actions"), arrays("rewards"), arrays(*FLAG_ROLES)
+    actions, rewards, flags = (
+        arrays("actions"),
+        arrays("rewards"),
+        [rows for rows in arrays(*FLAG_ROLES) if rows.shape],
+    )
     shapes = {rows.shape[:2] for rows in actions + rewards or flags}
     observed = {rows.shape[:2] for rows in observations}
     if len(shapes) != 1 or len(observed) != 1 or len(shape := shapes.pop()) < 2 or 0 in shape:
@@ -57,6 +61,8 @@ def find_layout(table: Table, chosen: Chosen, warnings: Warnings) -> Layout:
     axis = _axis_of_successors(
         seen, [_glance(rows) for rows in arrays("next_observations") if rows.is_numeric]
     )
+    if axis is None and any(rows.shape == (first,) and first != second for rows in arrays("lengths")):
+        axis = 1
     ids = [rows for rows in arrays("episode") if len(rows.shape) == 1 and rows.is_numeric]
     if (flags and not any(rows.shape[:2] == shape for rows in flags)) or (ids and not flags):
         return _agents_or_steps(axis, ids, _ends(table, chosen, (first,)), warnings)
@@ -94,7 +100,7 @@ def _glance(rows: Rows) -> Array:
 
 def _ends(table: Table, chosen: Chosen, shape: tuple[int, ...]) -> Array:
     ends = np.zeros(shape, bool)
-    for name in names_in(chosen, "terminals", "timeouts", "done"):
+    for name in names_in(chosen, *END_ROLES):
         if (rows := table.arrays[name]).shape[: len(shape)] == shape:
             flat = rows.items() if len(shape) == 2 else rows
             ends |= (load_flags(name, flat.map(np.nan_to_num, flat.column)) ^ is_inverted(name)).reshape(
@@ -125,7 +131,7 @@ def _axis_of_flags(ends: Array, paid: list[Rows], observations: Rows) -> int | N
     is_idle = idle_rows(paid).reshape(ends.shape) if paid else np.zeros_like(ends)
     is_empty = idle_rows([observations, *paid]).reshape(ends.shape)
     padded = [
-        (tail.any() and is_empty[tail].all()) or (tail.sum() >= _MIN_PADDING and is_idle[tail].all())
+        (tail.any() and is_empty[tail].all()) or (tail.sum() >= MIN_PADDING and is_idle[tail].all())
         for tail in tails
     ]
     only_last = [not ends[:-1].any(), not ends[:, :-1].any()]
@@ -135,8 +141,11 @@ def _axis_of_flags(ends: Array, paid: list[Rows], observations: Rows) -> int | N
 
 def _smoother_axis(observations: Array) -> int | None:
     values = np.nan_to_num(observations.astype(np.float32), posinf=0, neginf=0)
-    changes = [np.abs(np.diff(values, axis=axis)).mean() for axis in (0, 1)]
-    return int(np.argmin(changes)) if min(changes) * _SMOOTHER < max(changes) else None
+    changes = np.array([np.abs(np.diff(values, axis=axis)).mean(axis=(0, 1)).ravel() for axis in (0, 1)])
+    # Positions change slowly and speeds do not, so each dimension counts by its own ratio.
+    logs = np.log(changes + 1e-3 * changes.max(axis=0) + np.finfo(np.float32).tiny)[:, changes.any(axis=0)]
+    gain = (logs[0] - logs[1]).mean() if logs.size else 0
+    return int(gain > 0) if abs(gain) > np.log(_SMOOTHER) else None
 
 
 def _agents_or_steps(axis: int | None, ids: list[Rows], ends: Array, warnings: Warnings) -> Layout:

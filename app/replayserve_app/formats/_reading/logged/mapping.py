@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+import numpy as np
+
 from replayserve.errors import BadFile
 
+from ....model import Array
 from ..._containers.names import listed, natural_order
+from ..._containers.rows import Rows
 from ..._containers.table import Table
 from ..base_options import BaseOptions
 from ..common_names import GIVEN_AS, Meaning, meaning, roles_among, successor_names, words_of
@@ -18,25 +22,14 @@ from ..roles import as_columns, given_names, matching, shortest_pattern
 Chosen = dict[str, list[str]]
 _Families = dict[Meaning, list[str]]  # The columns that could fill one role together, such as all `obs_<n>`.
 
-_ROLES = (
-    *("observations", "next_observations", "actions", "rewards"),
-    *(
-        "terminals",
-        "timeouts",
-        "done",
-        "episode_starts",
-        "episode",
-        "environment",
-        "step",
-        "lengths",
-        "valid",
-    ),
-)
 PER_STEP_ROLES = ("observations", "next_observations", "actions", "rewards")
-FLAG_ROLES = ("terminals", "timeouts", "done", "episode_starts")
+END_ROLES = ("terminals", "timeouts", "done")
+FLAG_ROLES = (*END_ROLES, "episode_starts")
 STEP_ROLES = (*PER_STEP_ROLES[1:], *FLAG_ROLES)  # These have a row for each step and no more.
 # Several of these do no harm, so that they need no choice: all environments' ids count, or the first name.
 _HINTS = ("environment", "step", "lengths", "valid")
+_GLANCE_ROWS = 1000
+_ROLES = (*PER_STEP_ROLES, *FLAG_ROLES, "episode", *_HINTS)
 
 
 def choose_columns(table: Table, options: BaseOptions, known: Mapping[str, Sequence[str]]) -> Chosen:
@@ -67,6 +60,18 @@ def choose_columns(table: Table, options: BaseOptions, known: Mapping[str, Seque
 
 def names_in(chosen: Chosen, *roles: str) -> list[str]:
     return [name for role in roles for name in chosen.get(role, ())]
+
+
+def left_out_of_vector(table: Table, chosen: Chosen) -> list[str]:
+    """Columns that begin like those of the observations' vector, such as `obs_speed` beside `obs_0`."""
+    found = meaning(chosen["observations"][0])
+    if not found or found.form not in ("numbered", "worded"):
+        return []
+    first_word = words_of(chosen["observations"][0])[:1]
+    numbers = (
+        name for name in _free(table, chosen) if name in table.arrays and table.arrays[name].is_numeric
+    )
+    return [name for name in numbers if words_of(name)[:1] == first_word and table.arrays[name].shape]
 
 
 def as_option(chosen: Chosen, names: Sequence[str]) -> dict[str, str | list[str]]:
@@ -117,14 +122,22 @@ def _could_fill(table: Table, name: str, found: Meaning) -> bool:
     rows = table.arrays[name]
     is_words = not rows.is_numeric and name not in table.not_numbers
     if found.role in ("episode", "environment"):
-        return bool(rows.shape) and not rows.is_pickle
+        return bool(rows.shape) and not rows.is_pickle and not (_glance(rows) % 1 > 0).any()
+    if found.is_weak and found.role in FLAG_ROLES and (np.abs(_glance(rows) - 0.5) != 0.5).any():
+        return False
     if is_words and (found.is_weak or found.form == "worded" or found.role in _HINTS):
         return False
     if not rows.shape:
-        return rows.is_pickle and found.role in PER_STEP_ROLES
+        return found.role in PER_STEP_ROLES if rows.is_pickle else rows.is_numeric and found.role in END_ROLES
     # An episode's total `reward` is no rival to the list of its `rewards`.
     is_beside_lists = name not in table.lengths and found.role in roles_among(table.lengths)
     return not (is_beside_lists and len(rows.shape) == 1 and found.form == "whole")
+
+
+def _glance(rows: Rows) -> Array:
+    """The first few numbers, if there are any."""
+    is_small = rows.is_numeric and rows.length and rows.column.width <= _GLANCE_ROWS
+    return np.nan_to_num(rows.open()(0, min(rows.length, _GLANCE_ROWS))) if is_small else np.zeros(0)
 
 
 def _own_successors(table: Table, chosen: Chosen) -> list[str]:
@@ -153,19 +166,18 @@ def _best(role: str, rivals: _Families, table: Table, options: BaseOptions) -> l
     best = {key: names for key, names in rivals.items() if rank(key) == min(map(rank, rivals))}
     if role == "environment":
         return [name for names in best.values() for name in names]
-    key, names = next(iter(best.items()))
+    key, names = max(best.items(), key=lambda rival: rival[0].is_earlier)
     option = {GIVEN_AS.get(role, role): shortest_pattern(names, table.names)}
+    has_successors = "next_observations" in roles_among(table.names)
     if len(best) > 1 and role not in _HINTS:
-        shown = " or ".join(
-            f"{shortest_pattern(each, table.names)!r:.80}" for each in list(best.values())[:4]
-        )
-        _refuse(
-            f"could have its {GIVEN_AS.get(role, role)} in {shown}",
-            option,
-            table,
-            options,
-        )
+        patterns = {each: shortest_pattern(members, table.names) for each, members in best.items()}
+        if key.is_earlier and len(best) == 2 and not has_successors:
+            option["next_observations"] = next(patterns[each] for each in best if each != key)
+        shown = " or ".join(f"{pattern!r:.80}" for pattern in list(patterns.values())[:4])
+        _refuse(f"could have its {GIVEN_AS.get(role, role)} in {shown}", option, table, options)
     if key.form == "numbered" and (flaw := _numbering_flaw(table, names)):
+        if role == "observations" and len(names) == 2 and "single numbers" in flaw and not has_successors:
+            option = dict(zip(PER_STEP_ROLES, names, strict=False))  # as in `obs1` and `obs2`
         _refuse(f"has numbered columns for its {role}, but {flaw}", option, table, options)
     return names
 
@@ -193,6 +205,8 @@ def _require_main_roles(table: Table, chosen: Chosen, options: BaseOptions, sett
     lacks_actions = "actions" in missing and "actions" not in settled
     problem = f"is missing {listed(missing)} under any common name"
     if "observations" in missing:
+        successors = set().union(*map(successor_names, left))  # Those are found once the rest are given.
+        left = [name for name in left if "".join(words_of(name)) not in successors]
         guess = {"actions": left.pop()} if lacks_actions and len(left) > 1 else {}
         option = {"observations": shortest_pattern(left[:12] or ["NAME"], table.names)} | guess
         _refuse(problem if any(chosen.values()) else "is in no known format", option, table, options)

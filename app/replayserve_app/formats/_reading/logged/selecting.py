@@ -113,7 +113,7 @@ class Selector:
         table = self._table
         used = {name for role in ("observations", *STEP_ROLES) for name in self._chosen.get(role, ())}
         by_length: dict[int, dict[str, Rows]] = {self._observed_length: {}, self._flat.length: {}}
-        for name, flaw in table.unusable.items():
+        for name, flaw in (table.unusable | table.left_out).items():
             skip_column(warnings, name, flaw)
         for name, rows in table.arrays.items():
             if name in used or is_single_value(rows):

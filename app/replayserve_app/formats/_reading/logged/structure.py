@@ -8,6 +8,7 @@ from replayserve.errors import BadFile, InvalidRequest
 
 from ....model import Warnings
 from ..._containers.input import Input
+from ..._containers.names import listed
 from ..._containers.table import Table
 from .. import flat as d4rl_rules
 from ..attributes import nested
@@ -21,12 +22,13 @@ from ..checks import (
     refuse_pickle,
     unused_option,
 )
+from ..common_names import roles_among
 from ..structure import SAME_ROW, Alignment, FileStructure
 from . import flags as flag_columns
 from .axes import Flat, flatten
 from .cutting import Cut, Cutter
 from .flags import Flags
-from .mapping import FLAG_ROLES, STEP_ROLES, Chosen, as_option, choose_columns
+from .mapping import END_ROLES, FLAG_ROLES, STEP_ROLES, Chosen, as_option, choose_columns, left_out_of_vector
 from .members import joined, with_successors
 from .selecting import Selector, is_single_value
 
@@ -46,13 +48,14 @@ def logged_structure(
     warnings = Warnings()
     chosen = choose_columns(table, options, known or {})
     _check_kinds(table, chosen)
+    chosen = flag_columns.with_further_flags(table, chosen)
     flat = flatten(table, chosen, options, file, warnings)
     _check_lengths(flat, chosen)
     observations, successors = with_successors(
         chosen["observations"], chosen.get("next_observations", []), flat.table
     )
     actions, rewards = (joined(role, chosen.get(role, []), flat.table) for role in ("actions", "rewards"))
-    flags = flag_columns.load(flat, chosen)
+    flags = flag_columns.load(flat, chosen, warnings)
 
     steps, numbering = None, flat.table.row_numbering
     if common_length(observations) == flat.length:
@@ -81,6 +84,12 @@ def logged_structure(
         attributes=nested({name: each for name, each in table.arrays.items() if is_single_value(each)}),
     )
     _apply_time_limit(structure, flags, options, is_given="terminals" in (options.columns or {}))
+    if "observations" not in (options.columns or {}) and (left_out := left_out_of_vector(table, chosen)):
+        warnings.add(
+            "observations_left_out",
+            f"Some columns are named like observations, but were kept apart from them: {listed(left_out)}. "
+            "To include them, list all the 'observations' in the option columns.",
+        )
     _warn_of_doubts(structure, cut, flags, options, chosen)
     return structure
 
@@ -94,7 +103,7 @@ def _check_kinds(table: Table, chosen: Chosen) -> None:
                 continue
             table.require_numbers(name)
             refuse_pickle(name, table.arrays[name])
-            if not table.arrays[name].is_numeric or not table.arrays[name].shape:
+            if not table.arrays[name].is_numeric or not (table.arrays[name].shape or role in END_ROLES):
                 what = f"{table.arrays[name].dtype}{list(table.arrays[name].shape)}"
                 raise BadFile(f"needs numbers for each step in {name!r:.100}, but that is {what}")
 
@@ -130,7 +139,10 @@ def _apply_time_limit(
     if options.max_episode_steps is not None and flags.tells_timeouts:
         unused_option(structure.warnings, "max_episode_steps", "the data has timeouts of its own")
     elif options.max_episode_steps is not None:
-        structure.time_limit, structure.terminals_mark_limits = options.max_episode_steps, flags.is_bare_done
+        # A flag of any other name, such as `over`, says no more than `done` does.
+        flag = structure.runs[0].mapping.get("terminals")
+        structure.terminals_mark_limits = isinstance(flag, str) and roles_among([flag]) != {"terminals"}
+        structure.time_limit = options.max_episode_steps
     elif flags.is_bare_done and flags.terminals.any() and not is_given:
         structure.warnings.add(
             "done_as_terminal",
