@@ -132,7 +132,7 @@ def test_appended_steps_that_leave_a_space_are_named(client, name, root):
 
 def test_an_export_has_the_id_of_its_place(server, door, name, root):
     assert not door.dump(root / "lab" / "copy-v3", "minari").warnings
-    reply = server.http("GET", f"/v1/datasets/{name}/export?format=minari&versioned=true")
+    reply = server.http("GET", f"/v1/datasets/{name}/export?format=minari")
     zipfile.ZipFile(io.BytesIO(reply.body)).extractall(root)
     assert listed() == {"lab/copy-v3", f"{name}-v2"} and score("lab/copy-v3") == score(f"{name}-v2") == 0.5
 
@@ -146,9 +146,9 @@ def test_an_unversioned_path_in_minaris_folder_loads_and_its_warning_mends_the_l
     assert listed() == {"lab/mine-v2"}
 
 
-def test_a_zip_holds_a_folder_with_the_datasets_name(door, name, tmp_path):
-    with pytest.warns(ExportWarning, match="versioned=true"):
-        zipfile.ZipFile(door.dump(tmp_path / "door.zip", "minari")).extractall(tmp_path)
+def test_a_zip_can_hold_a_folder_with_the_datasets_name(server, door, name, tmp_path):
+    reply = server.http("GET", f"/v1/datasets/{name}/export?format=minari&versioned=false")
+    zipfile.ZipFile(io.BytesIO(reply.body)).extractall(tmp_path)
     assert minari.MinariDataset(tmp_path / name / "data").id == ID
 
 

@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from replayserve._arrays.minari import ID_WARNING
 from replayserve._gather.decoding import with_decoding
 from replayserve._gather.numba_backend import NumbaBackend
 from replayserve.errors import BadFile
-from replayserve.info import export_warning
 
 from .. import formats
 from ..encoding import LOSSY_WARNING
@@ -108,22 +106,17 @@ def export(
     scratch: Path,
     *,
     lossy: bool,
-    versioned: bool = False,
+    versioned: bool = True,
     warn: Warn | None = None,
 ) -> tuple[Path, bool]:
     """The exported file, and whether it is a zip that bundles several."""
     folder = scratch / "export"
     folder.mkdir()
     source = source_of(view)
-    with_version = versioned_name(name, source.header, format)
-    target = folder / (with_version if versioned else name + formats.file_suffix(format))
-    paths = formats.write(source, target, format, lossy=lossy, warn=warn)
-    if warn and target.name != with_version:
-        message = (
-            f"`minari list local` fails while Minari's folder has {name!r}, which is not an id. For a zip "
-            f"that holds {with_version!r}, add versioned=true to the request's query."
-        )
-        warn(export_warning(ID_WARNING, message))
+    own_name = (
+        versioned_name(name, source.header, format) if versioned else name + formats.file_suffix(format)
+    )
+    paths = formats.write(source, folder / own_name, format, lossy=lossy, warn=warn)
     if len(paths) == 1 and paths[0].is_file():
         return paths[0], False
     with zipfile.ZipFile(scratch / f"{name}.zip", "w") as bundle:

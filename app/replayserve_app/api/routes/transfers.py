@@ -46,7 +46,7 @@ class UploadQuery(AppendQuery):
 class ExportQuery(ViewQuery):
     format: str = Field("d4rl", json_schema_extra={"enum": list(WRITERS)})
     lossy: bool = Field(False, description="Export even if the format cannot hold everything.")
-    versioned: bool = Field(False, description="Minari only. Name the zip's folder `<name>-v<n>`, an id.")
+    versioned: bool = Field(True, description="Minari only. Name the zip's folder `<name>-v<n>`, an id.")
 
 
 class Target(Strict):
