@@ -47,7 +47,7 @@ def parse_block(names: list[str], delimiter: str, lines: list[str], first_number
     columns = columns[:width]
     kept = ~(_rows_of(columns, [""] * width) | _rows_of(columns, names))
     if not kept.all():
-        columns, numbers = [cells.filter(kept) for cells in columns], numbers[kept]
+        columns, numbers = [cells.filter(pa.array(kept)) for cells in columns], numbers[kept]
     if len(numbers) and _ends_in_totals(columns):
         raise BadFile(f"has totals in row {numbers[-1]}, which are no step; remove that row")
     named = zip(names, columns, strict=True)
