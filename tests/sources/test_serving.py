@@ -99,7 +99,8 @@ def test_inspect_convert_cache_and_upload(host, f, tmp_path):
         run("upload", url, f"--url={host.url}")
 
 
-def test_open_keeps_one_server_and_shows_no_secret(host, f, tmp_path, capfd):
+def test_open_keeps_one_server_and_shows_no_secret(host, f, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(_opening, "_started", {})  # Other tests in this process may have opened sources.
     host.files["f.h5"] = f
     url = f"{host.url}/web/f.h5?sig=secret".replace("//", "//me:secret@")
     try:
