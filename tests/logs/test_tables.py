@@ -131,3 +131,12 @@ def test_parquet_keeps_its_types_and_a_cut_file_is_refused(tmp_path):
 
 def test_a_first_line_may_describe_the_run(tmp_path):
     assert_two_episodes(load(text(tmp_path, '{"env": "x", "seed": 1}\n' + JSON_LINES)))
+
+
+@pytest.mark.parametrize(
+    "cell", ["1,234,567", "1,234,567.0", "1.234.567,0", "1\N{NO-BREAK SPACE}234\N{NO-BREAK SPACE}567"]
+)
+def test_thousands_are_grouped_only_where_that_is_sure(tmp_path, cell):
+    content = f"obs;action;note\n{cell};0;a\n"
+    assert load(text(tmp_path, content)).values("observations") == [[1234567]]
+    assert "decimals or thousands" in refusal(text(tmp_path, content + "1.234;0;a\n1,234;0;a\n"))

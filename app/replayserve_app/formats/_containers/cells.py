@@ -18,6 +18,14 @@ from ...model import Array
 _BLANKS = pa.array(["", "None", "null", "NA"])
 _TRUE, _FALSE = pa.array(["true", "yes", "1", "1.0"]), pa.array(["false", "no", "0", "0.0"])
 _MAY_GROUP_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_SURELY_GROUPED = {
+    separator: rf"^[-+]?[1-9][0-9]{{0,2}}({separator}[0-9]{{3}})+{rest}$"
+    for separator, rest in (
+        (",", r"(,[0-9]{3}|\.[0-9]+)"),
+        (r"\.", r"(\.[0-9]{3}|,[0-9]+)"),
+        ("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", "([.,][0-9]+)?"),
+    )
+}
 _HAS_ONLY_NUMBERS = r"(?i)^[-+\[\](),\s.e0-9]*[0-9][-+\[\](),\s.e0-9]*$|^(true|false)$"
 _LIST_START = re.compile(r"\[|\(.*, |\(.*,\)|(array|tensor)\(")  # An accountant's (0.5) is no tuple.
 # What NumPy and torch print around their numbers.
@@ -173,6 +181,7 @@ class NumberParser:
         is_flag = is_true | _as_numpy(pc.is_in(words, _FALSE))
         if is_flag.all() and pc.any(pc.ascii_is_alpha(words)).as_py():
             return Numbers(is_true, blank)
+        cells = _without_thousands(cells)
         plain = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\N{MINUS SIGN}", "-")
         values = _exact(plain, _floats(plain))
         for mark in ".,":
@@ -202,6 +211,14 @@ class NumberParser:
                     f"has {cell}, where {mark!r} could mark decimals or thousands; save it with decimal "
                     "points, no thousands separators, and commas between cells"
                 )
+
+
+def _without_thousands(cells: Any) -> Any:
+    """Remove separators that can only group thousands, as in 1,234.5 and 1.234.567, or no-break spaces."""
+    for separator, pattern in _SURELY_GROUPED.items():
+        if pc.any(is_grouped := pc.match_substring_regex(cells, pattern)).as_py():
+            cells = pc.if_else(is_grouped, pc.replace_substring_regex(cells, separator, ""), cells)
+    return cells
 
 
 def _floats(cells: Any) -> Array:

@@ -50,8 +50,9 @@ def parse_block(names: list[str], delimiter: str, lines: list[str], first_number
         columns, numbers = [cells.filter(pa.array(kept)) for cells in columns], numbers[kept]
     if len(numbers) and _ends_in_totals(columns):
         raise BadFile(f"has totals in row {numbers[-1]}, which are no step; remove that row")
-    named = zip(names, columns, strict=True)
-    return Batch({name: _without_indent(cells) for name, cells in named if name}, numbers)
+    if 2 * lines[0].count(f"{delimiter} ") >= width:  # A space after each delimiter is no part of the cells.
+        columns = [pc.utf8_ltrim(cells, " ") for cells in columns]
+    return Batch({name: cells for name, cells in zip(names, columns, strict=True) if name}, numbers)
 
 
 def _ends_in_totals(columns: list[Any]) -> bool:
@@ -60,14 +61,6 @@ def _ends_in_totals(columns: list[Any]) -> bool:
     return (
         bool(_TOTALS.fullmatch(cells[-1].as_py().strip())) and pc.sum(pc.equal(cells, cells[-1])).as_py() == 1
     )
-
-
-def _without_indent(cells: Any) -> Any:
-    """A space after every delimiter is no part of the cells."""
-    is_indented = (
-        len(cells) and cells[0].as_py().startswith(" ") and pc.all(pc.starts_with(cells, " ")).as_py()
-    )
-    return pc.utf8_ltrim(cells, " ") if is_indented else cells
 
 
 def _even_columns(text: str, delimiter: str, width: int) -> list[Any] | None:

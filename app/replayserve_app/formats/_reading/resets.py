@@ -9,7 +9,7 @@ import numpy as np
 from ...model import Array
 
 _MIN_STEPS = 12
-_SAMPLE_VALUES = 1 << 17  # The usual changes are measured on a sample of this size.
+_SAMPLE_ROWS = 2048  # The usual changes are measured on a sample of this size.
 _USUAL = 0.9  # This quantile of a dimension's changes is its usual one, so up to a tenth may be resets.
 # A jump is this many times the usual change, in a share of the dimensions or else in any.
 _LARGE, _SHARE, _HUGE = 6, 1 / 6, 30
@@ -28,14 +28,16 @@ def suspected_resets(observations: Array, ends: Array) -> Array:
     if len(inner) < _MIN_STEPS:
         return inner[:0]
     with np.errstate(invalid="ignore", over="ignore"):
-        changes = np.abs(np.diff(observations.astype(np.float32, copy=False), axis=0))
-        sample = np.nan_to_num(changes[inner[:: max(1, changes.size // _SAMPLE_VALUES)]])
+        changes = np.diff(observations.astype(np.float32, copy=False), axis=0)
+        np.abs(changes, out=changes)
+        sample = np.nan_to_num(changes[inner[:: max(1, len(inner) // _SAMPLE_ROWS)]])
         least, usual = np.quantile(sample, [0.25, _USUAL], axis=0)
         # Goals, contacts and objects rest for many steps, and then jump by themselves.
         is_moving = least > 0
         is_steady = is_moving & (least * _STEADY >= usual)
         usual = np.where(is_moving, usual, np.inf).astype(np.float32)
-        rows = np.flatnonzero((changes > _LARGE * usual).any(axis=1) & ~ends[:-1])
+        rows = np.unique(np.flatnonzero(changes > _LARGE * usual) // changes.shape[1])
+        rows = rows[~ends[rows]]
 
         def beside(offset: int) -> Array:
             places = np.clip(rows + offset, 0, len(changes) - 1)
@@ -56,7 +58,7 @@ def suspected_resets(observations: Array, ends: Array) -> Array:
 
 def interleaved_count(observations: Array) -> int | None:
     """How many environments seem to take turns in these rows, if each is far more like a later one."""
-    values = np.nan_to_num(observations[: _SAMPLE_VALUES // 64, :64].astype(np.float32), posinf=0, neginf=0)
+    values = np.nan_to_num(observations[:_SAMPLE_ROWS, :64].astype(np.float32), posinf=0, neginf=0)
     lags = range(1, min(_MAX_LAG, len(values) // 16) + 1)
     if len(lags) < 2:
         return None
