@@ -4,7 +4,6 @@ A row holds an observation, the reward that arrived with it, and the action that
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +11,14 @@ import numpy as np
 
 from replayserve.errors import BadFile
 
-from ..model import Array, Warnings
+from ..model import Warnings
 from ._containers.folders import entries
 from ._containers.input import Input
 from ._containers.names import is_under, listed, present, without
-from ._containers.rows import Rows
+from ._containers.rows import Rows, end_to_end
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require, warn_at
-from ._reading.merging import naming
+from ._reading.merging import named_rows, naming
 from ._reading.roles import assign_roles, matching
 from ._reading.structure import EPISODE_ROWS, Alignment, FileStructure, Format, Run
 
@@ -124,18 +123,12 @@ def _stream(folder: Input, chain: list[_Chunk]) -> dict[str, Rows]:
             first, last = ({name: rows.column for name, rows in parts[i].items()} for i in (0, -1))
             if odd := [name for name in first | last if first.get(name) != last.get(name)]:
                 raise BadFile(f"differs from the chunks before it in {listed(odd)}")
-
-    def joined(name: str, like: Rows) -> Rows:
-        def blocks(start: int) -> Iterator[Array]:
-            for chunk, part in zip(chain, parts, strict=True):
-                if start < chunk.length:
-                    with naming(chunk.path.name):
-                        yield from part[name].between(start, chunk.length).blocks()
-                start = max(0, start - chunk.length)
-
-        return Rows.sequential((sum(chunk.length for chunk in chain), *like.shape[1:]), like.dtype, blocks)
-
-    return {name: joined(name, like) for name, like in parts[0].items()}
+    return {
+        name: end_to_end(
+            [named_rows(part[name], chunk.path.name) for chunk, part in zip(chain, parts, strict=True)]
+        )
+        for name in parts[0]
+    }
 
 
 def _run(stream: dict[str, Rows], options: BaseOptions) -> Run:

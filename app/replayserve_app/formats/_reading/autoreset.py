@@ -90,15 +90,15 @@ class Steps:
             each[:count] for each in (followers.before, followers.ended, followers.rows, followers.beyond)
         ]
         _, ended, rows, beyond = sample
+        observed = list(map(self._observed, sample))
+        _, _, at_rows, at_beyond = observed
         with np.errstate(invalid="ignore", over="ignore"):
-            into_end, after_end, onward = np.abs(np.diff(list(map(self._observed, sample)), axis=0)).sum(2)
+            into_end, after_end, onward = np.abs(np.diff(observed, axis=0)).sum(2)
 
         def exceeds(jumps: Array, steps: Array) -> bool:
             return bool(np.median(jumps) > _JUMP * np.median(steps) > 0 or (jumps > _JUMP * steps).all())
 
-        goes_on = not self.successors or np.allclose(
-            self._observed(ended, self.successors), self._observed(rows)
-        )
+        goes_on = not self.successors or np.allclose(self._observed(ended, self.successors), at_rows)
         code = None
         if (
             self.rewards
@@ -110,9 +110,7 @@ class Steps:
             # If the file's first row is unpaid too, it is rather the rewards that are late.
             is_paid = np.count_nonzero(_at(self.rewards, np.append(beyond, 0)), axis=1) > 0
             is_dense = is_paid[:-1].all() and bool(self.successors or (count > 1 and is_paid[-1]))
-            is_one_start = (
-                count >= _MIN_ENDS and not np.ptp(self._observed(beyond), axis=0).any() and onward.all()
-            )
+            is_one_start = count >= _MIN_ENDS and not np.ptp(at_beyond, axis=0).any() and onward.all()
             if is_dense or exceeds(onward, after_end) or is_one_start:
                 code, named = "autoreset_rows", followers.rows
         if not code and count >= _MIN_ENDS and goes_on:

@@ -10,6 +10,7 @@ from ...model import Array, Warnings
 from .._containers.names import is_under, listed
 from .._containers.rows import Rows, pickle_refusal
 
+IS_PICKLE = "is a pickle, which is never loaded"
 LATE_REWARDS_SUSPECTED = (
     "Every episode's first reward is 0, as in files that store rewards one row late. "
     'If this is one, set stored_reward_timing="arrival".'

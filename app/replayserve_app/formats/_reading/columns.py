@@ -21,11 +21,10 @@ from .._containers.names import listed
 from .._containers.rows import Rows, side_by_side
 from .._containers.texts import as_text, flaw_of_text, holds_text
 from .base_options import BaseOptions
-from .checks import one_per_row, refuse_pickle, skip_column
+from .checks import IS_PICKLE, one_per_row, refuse_pickle, skip_column
 from .structure import Run
 
 _FLOAT32 = np.dtype("<f4")
-_IS_PICKLE = "is a pickle, which is never loaded"
 
 
 def canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
@@ -67,7 +66,7 @@ def canonical(run: Run, options: BaseOptions, warnings: Warnings) -> Run:
 
 def _flaw(name: str, rows: Rows, steps: int) -> str | None:
     if rows.is_pickle:
-        return _IS_PICKLE
+        return IS_PICKLE
     if holds_text(rows):
         return flaw_of_text(name, rows, steps)
     return column_flaw(name, rows.dtype, rows.shape, steps)

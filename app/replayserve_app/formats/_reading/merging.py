@@ -91,24 +91,25 @@ def naming(name: str) -> Iterator[None]:
         raise BadFile(f"has the file {name!r}, which is damaged or malformed ({cause})") from error
 
 
-def _named_run(run: Run, name: str) -> Run:
-    """A run whose rows name their file if they turn out to be damaged, long after it was opened."""
+def named_rows(rows: Rows, name: str) -> Rows:
+    """Rows that name their file if they turn out to be damaged, long after it was opened."""
 
-    def named(rows: Rows) -> Rows:
-        def open_named() -> Read:
+    def open_named() -> Read:
+        with naming(name):
+            read = rows.open()
+
+        def read_named(start: int, stop: int) -> Array:
             with naming(name):
-                read = rows.open()
+                return read(start, stop)
 
-            def read_named(start: int, stop: int) -> Array:
-                with naming(name):
-                    return read(start, stop)
+        return read_named
 
-            return read_named
+    return replace(rows, open=open_named, source=rows.source and named_rows(rows.source, name))
 
-        return replace(rows, open=open_named, source=rows.source and named(rows.source))
 
+def _named_run(run: Run, name: str) -> Run:
     def each(arrays: dict[str, Rows]) -> dict[str, Rows]:
-        return {key: named(rows) for key, rows in arrays.items()}
+        return {key: named_rows(rows, name) for key, rows in arrays.items()}
 
     columns, extras, successors = each(run.columns), each(run.extras), each(run.successors)
     return replace(run, columns=columns, extras=extras, successors=successors, row_numbers=None)

@@ -1,6 +1,7 @@
 """The one way in which a log's rows are cut into episodes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -108,7 +109,7 @@ class Cutter:
                 steps.check(followers)
                 self._set_finals(followers.ended, followers.rows)
                 order = order[~np.isin(order, followers.rows)]
-            elif not self._empty("actions")[followers.rows].any():
+            elif not self._no_action[followers.rows].any():
                 steps.warn_of_doubts(followers, self._warnings)
         self._order, self._ends = ordering.grouped(order, streams + episodes)
         if (counter := self._counter()) is not None:
@@ -138,6 +139,10 @@ class Cutter:
         self._ends |= restarts
         self._warn("steps_missing", self._order[ordering.gaps(counted, self._ends)])
 
+    @cached_property
+    def _no_action(self) -> Array:
+        return self._empty("actions")
+
     def _empty(self, role: str, *, or_zero: bool = False) -> Array:
         """Flag the rows in which all of a role's cells are blank or NaN."""
         names = self._chosen.get(role, [])
@@ -157,7 +162,7 @@ class Cutter:
         Otherwise a row with no action at an episode's end has its final observation.
         """
         order, ends, flags = self._order, self._ends, self._flags
-        no_action, no_reward = self._empty("actions")[order], self._empty("rewards")[order]
+        no_action, no_reward = self._no_action[order], self._empty("rewards")[order]
         timing = self._options.stored_reward_timing
         # With final rows, the row after a flag need not begin an episode.
         firsts = firsts_after(breaks if no_action[-1] else ends)

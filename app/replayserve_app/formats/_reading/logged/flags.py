@@ -8,7 +8,7 @@ from replayserve.errors import BadFile
 
 from ....model import Array, Warnings
 from ..._containers.table import Table
-from ..checks import load_flags, one_per_row
+from ..checks import one_per_row
 from ..common_names import is_inverted, roles_among, words_of
 from .axes import Flat
 from .mapping import END_ROLES, FLAG_ROLES, Chosen, names_in
@@ -105,12 +105,9 @@ def _load(flat: Flat, chosen: Chosen, is_last: Array) -> Flags:
 
 def _flag(flat: Flat, name: str) -> Array:
     table = flat.table
-    rows, start = one_per_row(name, table.arrays[name]), 0
-    for block in rows.blocks():
-        for row in np.flatnonzero((block != 0) & (block != 1) & ~np.isnan(block))[:1]:
-            number = table.row_number(start + row)
-            raise BadFile(f"has {block[row]:g} in row {number} of {name!r}, where a flag must be 0 or 1")
-        start += len(block)
-    is_blank = table.blank(name) | (np.isnan(rows.load()) if rows.dtype.kind == "f" else False)
-    flags = load_flags(name, rows.map(np.nan_to_num, rows.column))
-    return (flags ^ is_inverted(name)) & ~is_blank
+    values = one_per_row(name, table.arrays[name]).load()
+    is_nan = np.isnan(values)
+    for row in np.flatnonzero((values != 0) & (values != 1) & ~is_nan)[:1]:
+        number = table.row_number(row)
+        raise BadFile(f"has {values[row]:g} in row {number} of {name!r}, where a flag must be 0 or 1")
+    return ((values == 1) ^ is_inverted(name)) & ~is_nan & ~table.blank(name)

@@ -13,6 +13,7 @@ from ..._containers.rows import Rows, end_to_end
 from ..._containers.table import Table
 from ..._containers.texts import as_text, holds_text
 from ..base_options import BaseOptions
+from ..checks import IS_PICKLE
 from ..common_names import meaning, roles_among
 from ..roles import matching
 from ..structure import EPISODE_ROWS
@@ -128,7 +129,7 @@ def _joined(groups: _Groups) -> Table:
         filled = [part for part in parts if part.length] or parts
         if any(not (part.is_numeric or part.is_text) for part in parts):
             is_pickle = any(group[name].is_pickle for group in ordered.values())
-            table.unusable[name] = "is a pickle, which is never loaded" if is_pickle else "is not numeric"
+            table.unusable[name] = IS_PICKLE if is_pickle else "is not numeric"
         elif len({(part.column.shape, part.is_text) for part in filled}) > 1:
             table.unusable[name] = "differs in shape between episodes"
         else:

@@ -10,10 +10,7 @@ from ....model import Array, Column, Warnings
 from ..._containers.input import Input
 from ..._containers.rows import Read, Rows
 from ..._containers.selection import NO_ROW, taken
-from ..checks import (
-    check_successors,
-    skip_column,
-)
+from ..checks import IS_PICKLE, check_successors, skip_column
 from ..roles import with_task
 from ..structure import Run
 from .axes import Flat
@@ -22,7 +19,7 @@ from .mapping import STEP_ROLES, Chosen
 from .ordering import firsts_after
 
 
-class Selector:
+class RunBuilder:
     """Takes the rows of a Cut from each column."""
 
     def __init__(self, file: Input, flat: Flat, cut: Cut, observed_length: int, chosen: Chosen) -> None:
@@ -72,7 +69,8 @@ class Selector:
     ) -> Run:
         cut, table = self._cut, self._table
         self._require_filled("observations", self._observed)
-        columns = self._taken(observations, self._observed)
+        observed = self._taken(observations, self._observed)
+        columns = dict(observed)
         for role in ("actions", "rewards"):
             # With anything late, one row of each episode has only a placeholder.
             is_unused = firsts_after(cut.ends) if role in cut.late else cut.ends & bool(cut.late)
@@ -95,7 +93,7 @@ class Selector:
         if successors and not cut.late:
             self._require_filled("next_observations", cut.rows[~cut.ends])
             run.successors = self._taken(successors, cut.rows)
-            check_successors(self._taken(observations, self._observed), run.successors, "next_observations")
+            check_successors(observed, run.successors, "next_observations")
             blanks = (
                 table.blank(name)
                 for name in self._chosen["next_observations"]
@@ -119,7 +117,7 @@ class Selector:
             if name in used or is_single_value(rows):
                 continue
             if rows.is_pickle:
-                skip_column(warnings, name, "is a pickle, which is never loaded")
+                skip_column(warnings, name, IS_PICKLE)
             elif name in table.lengths:
                 skip_column(warnings, name, "has lists of unequal length")
             elif rows.length not in by_length:

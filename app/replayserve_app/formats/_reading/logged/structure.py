@@ -30,7 +30,7 @@ from .cutting import Cut, Cutter
 from .flags import Flags
 from .mapping import END_ROLES, FLAG_ROLES, STEP_ROLES, Chosen, as_option, choose_columns, left_out_of_vector
 from .members import joined, with_successors
-from .selecting import Selector, is_single_value
+from .selecting import RunBuilder, is_single_value
 
 OPTIONS = (*d4rl_rules.OPTIONS, "columns", "layout")
 
@@ -69,8 +69,8 @@ def logged_structure(
     if not len(cut.rows):
         raise BadFile("has no steps: each of its rows is padding, or has only an observation")
 
-    rows = Selector(file, flat, cut, common_length(observations), chosen)
-    run = rows.run(observations, successors, actions | rewards, warnings)
+    builder = RunBuilder(file, flat, cut, common_length(observations), chosen)
+    run = builder.run(observations, successors, actions | rewards, warnings)
     run.mapping = as_option(chosen, table.names)
     structure = FileStructure(
         [run],
