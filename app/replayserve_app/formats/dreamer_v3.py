@@ -153,7 +153,7 @@ def _run(stream: dict[str, Rows], options: BaseOptions) -> Run:
     ends = lasts.copy()
     ends[:-1] |= load_flags("is_first", stream["is_first"])[1:]
     ends[-1:] = True
-    return Run(roles.columns, roles.extras, terminals, ends, lasts & ~terminals)
+    return Run(roles.columns, roles.extras, terminals, ends, lasts & ~terminals, mapping=roles.mapping)
 
 
 FORMAT = Format(
