@@ -160,6 +160,8 @@ def test_appends_that_queue_hold_no_slot_and_a_parser_is_ended_with_its_client(t
     body = write_hdf5(tmp_path / "f.h5", file_f()).read_bytes()
     appends = [start(tight, "POST", f"datasets/{name}/episodes", body)]
     (parser,) = eventually(server.children)
+    # Suspended between fork and exec, it would leave the server waiting in Popen.
+    eventually(lambda: parser.cmdline() not in ([], server.cmdline()))
     parser.suspend()
     appends += [start(tight, "POST", f"datasets/{name}/episodes", body) for _ in range(4)]
     eventually(lambda: len(scratch_folders(tight)) == 5)
