@@ -100,6 +100,21 @@ def test_padding_is_left_out(tmp_path, marks):
     assert_two_episodes(load(npz(tmp_path, **padded, **marks), layout="episode_first"))
 
 
+@pytest.mark.parametrize(("mask", "terminated"), [("filled", False), ("filled", True), ("mask", True)])
+def test_a_mask_may_keep_a_row_for_the_final_observation(tmp_path, mask, terminated):
+    """PyMARL chooses an action on that row too, which is never taken."""
+    arrays = {
+        "state": np.float32([[0, 1, 2, 3], [10, 11, 12, 0]])[..., None],
+        "actions": [[0, 1, 0, 1], [1, 1, 1, 0]],
+        "reward": [[1.0, 2, 4, 0], [8, 16, 0, 0]],
+        "terminated": [[0, 0, 0, 0], [0, terminated, 0, 0]],
+        mask: [[1, 1, 1, 1], [1, 1, 1, 0]],
+    }
+    source = load(npz(tmp_path, **arrays), layout="episode_first")
+    assert_two_episodes(source, finals=True)
+    assert source.each("terminated") == [False, terminated] and not source.warnings
+
+
 def test_an_axis_that_could_be_either_is_refused_and_a_plain_one_is_found(tmp_path):
     random = np.random.default_rng(0)
     done = np.zeros((6, 4), bool)

@@ -97,6 +97,63 @@ def test_reset_rows_are_named_and_dropped_only_on_request(tmp_path, recorded, la
     assert all(episode in found for episode in episodes[: 2 if layout == "one after another" else None])
 
 
+def rollout(task, *, flags_on_resets, skip=0):
+    """A log of (steps, environments, ...) without next observations, and its true transitions."""
+    gymnasium = pytest.importorskip("gymnasium")
+    environments = gymnasium.make_vec(task, 3, vectorization_mode="sync", max_episode_steps=12)
+    environments.action_space.seed(0)
+    observations, was_done, rows = environments.reset(seed=0)[0], np.zeros(3, bool), []
+    for _ in range(104):
+        action = environments.action_space.sample()
+        following, reward, terminated, truncated, _ = environments.step(action)
+        done = terminated | truncated
+        rows.append((observations, action, reward, was_done, done, following))
+        observations, was_done = following, done
+    seen, actions, rewards, is_reset, done, following = map(np.array, zip(*rows[skip:], strict=True))
+    log = {
+        "obs": seen,
+        "actions": actions,
+        "rewards": rewards,
+        "dones": is_reset if flags_on_resets else done,
+    }
+    return log, is_reset, done, following
+
+
+@pytest.mark.parametrize("skip", [0, 12])  # Row 12 is a reset row wherever a first episode ran out of time.
+@pytest.mark.parametrize("flags_on_resets", [True, False])
+@pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1"])
+def test_reset_rows_are_found_whichever_row_has_the_flag(tmp_path, task, flags_on_resets, skip):
+    log, is_reset, done, following = rollout(task, flags_on_resets=flags_on_resets, skip=skip)
+    is_reset[0] &= flags_on_resets  # Nothing else shows that a first row is one.
+    done[-1] = False  # An end on the last row has no final observation in the log.
+    flat_log = {"observations": log["obs"][:, 0], "terminals": log["dones"][:, 0]}
+    flat_log |= {name: log[name][:, 0] for name in ("actions", "rewards")}
+    for path, options, count in [
+        (npz(tmp_path, **log), {"layout": "time_first"}, 3),
+        (write_hdf5(tmp_path / "d4rl.h5", flat_log), {}, 1),
+    ]:
+        source = load(path, autoreset="next_step", **options)
+        episodes = zip(source.values("observations", final=True), source.each("has_final"), strict=True)
+        width = following[0, 0].size
+        finals = [seen[-width:] for seen, has_final in episodes if has_final]
+        expected = following[:, :count][done[:, :count]].reshape(-1, width).tolist()
+        assert sorted(finals) == sorted(expected) and "reset_rows_guessed" not in source.warnings
+        assert sum(source.each("length")) == (~is_reset[:, :count]).sum()
+
+
+def test_flagged_reset_rows_are_named_and_kept(tmp_path):
+    log, *_ = rollout("CartPole-v1", flags_on_resets=True)
+    source = load(npz(tmp_path, **log), layout="time_first")
+    assert source.warnings["flagged_resets_suspected"]["count"] == log["dones"][:-1].sum()
+    assert sum(source.each("length")) == log["dones"].size
+
+
+def test_a_guess_between_the_two_rows_is_named(tmp_path):
+    arrays = flat(np.arange(40.0)[:, None], [9, 19, 29])
+    source = load(write_hdf5(tmp_path / "a.h5", arrays), autoreset="next_step")
+    assert source.warnings["reset_rows_guessed"]["rows"] == [10, 20, 30]
+
+
 def test_a_real_step_is_never_dropped_as_a_reset_row(tmp_path):
     assert "real step in row 3" in refusal(npz(tmp_path, **steps()), autoreset="next_step")
 

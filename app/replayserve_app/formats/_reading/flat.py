@@ -43,12 +43,12 @@ def flat_structure(
     ends = timeouts if by_timeouts else terminals | timeouts
     run = Run(columns, extras, terminals, ends, timeouts, successors, has_final=bool(successors))
     steps = Steps(observations, successors, columns.get("rewards"), ends, None, row_numbering)
-    followers = Followers.find(np.arange(length), np.arange(length) == length - 1, ends)
+    order = np.arange(length)
+    breaks = order == length - 1
     if options.autoreset:
-        steps.check(followers)
-        run = _without_reset_rows(run, followers)
+        run = _without_reset_rows(run, *steps.reset_rows(order, breaks, (terminals, timeouts), warnings))
     elif not chosen_alignment(options).final_row:
-        steps.warn_of_doubts(followers, warnings)
+        steps.warn_of_doubts(Followers.find(order, breaks, ends), warnings)
     if not by_timeouts:
         warn_of_terminal_runs(run, has_timeouts, row_numbering, warnings)
     return FileStructure(
@@ -63,9 +63,9 @@ def flat_structure(
     )
 
 
-def _without_reset_rows(run: Run, followers: Followers) -> Run:
+def _without_reset_rows(run: Run, followers: Followers, dropped: Array) -> Run:
     """Where there are no next observations, a dropped row's observation is the final one before it."""
-    kept = np.delete(np.arange(run.length), followers.rows)
+    kept = np.delete(np.arange(run.length), dropped)
 
     def at(arrays: dict[str, Rows], indices: Array) -> dict[str, Rows]:
         fitting = {

@@ -99,18 +99,20 @@ class Cutter:
         order, breaks = ordering.grouped(self._order, streams)
         stream_ends = np.zeros(self._flat.length, bool)
         stream_ends[order[breaks]] = True
-        streams_go_on = bool((flagged[order] & ~breaks).any())
+        streams_go_on = self._flags.final_rows is None and bool((flagged[order] & ~breaks).any())
 
         if steps is not None and self._options.episode_ends != "timeouts":
             if episodes and (ordering.breaks_in(order, episodes) & ~breaks & ~flagged[order]).mean() > 0.5:
                 order, breaks = ordering.grouped(order, streams + episodes)  # Those ids are environments'.
-            followers = Followers.find(order, breaks, flagged)
             if self._options.autoreset:
-                steps.check(followers)
+                flags = self._flags.terminals, self._flags.timeouts
+                followers, dropped = steps.reset_rows(order, breaks, flags, self._warnings)
                 self._set_finals(followers.ended, followers.rows)
-                order = order[~np.isin(order, followers.rows)]
-            elif not self._no_action[followers.rows].any():
-                steps.warn_of_doubts(followers, self._warnings)
+                order = order[~np.isin(order, dropped)]
+            elif self._flags.final_rows is None:
+                followers = Followers.find(order, breaks, flagged)
+                if not self._no_action[followers.rows].any():
+                    steps.warn_of_doubts(followers, self._warnings, is_vector=bool(streams))
         self._order, self._ends = ordering.grouped(order, streams + episodes)
         if (counter := self._counter()) is not None:
             self._order = ordering.sorted_by_step(self._order, self._ends, counter)
@@ -175,6 +177,9 @@ class Cutter:
             return frozenset({"actions", "rewards"})
         if is_late and timing is None and is_unmarked:
             ends[:-1] |= no_reward[1:]
+        if flags.final_rows is not None:
+            no_action = no_action | flags.final_rows[order]
+            is_unpaid = is_unpaid | flags.final_rows[order]
         if not no_action.any():
             return frozenset({"rewards"} if is_late else ())
 

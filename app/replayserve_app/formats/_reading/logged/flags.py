@@ -27,6 +27,7 @@ class Flags:
     tells_timeouts: bool  # Whether it would have flagged a time limit as such.
     is_bare_done: bool  # Whether its one flag does not say why an episode ended.
     padding: Array | None = None
+    final_rows: Array | None = None  # These have an episode's final observation, whatever their action.
 
     @property
     def ends(self) -> Array:
@@ -66,16 +67,16 @@ def with_further_flags(table: Table, chosen: Chosen) -> Chosen:
 
 def load(flat: Flat, chosen: Chosen, warnings: Warnings) -> Flags:
     flags = _load(flat, chosen, np.zeros(flat.length, bool))
-    padding = None
+    padding = final_rows = None
     if flat.may_be_padded:
-        padding = padding_of(flat, chosen, flags.ends, warnings)
+        padding, final_rows = padding_of(flat, chosen, flags.ends, warnings)
     elif flat.streams is None:
         padding = unfilled_rows(flat, chosen, flags.ends, warnings)
     if flat.repeated.intersection(names_in(chosen, *END_ROLES)):
         real = np.arange(flat.length) if padding is None else np.flatnonzero(~padding)
         order, breaks = grouped(real, [] if flat.streams is None else [flat.streams])
         flags = _load(flat, chosen, np.isin(np.arange(flat.length), order[breaks]))
-    flags.padding = padding
+    flags.padding, flags.final_rows = padding, final_rows
     return flags
 
 

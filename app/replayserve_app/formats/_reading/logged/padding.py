@@ -10,8 +10,11 @@ from .layout import MIN_PADDING, idle_rows
 from .mapping import PER_STEP_ROLES, Chosen, names_in
 
 
-def padding_of(flat: Flat, chosen: Chosen, ends: Array, warnings: Warnings) -> Array:
-    """Flag the padding. `ends` flags the rows that the file says end an episode."""
+def padding_of(flat: Flat, chosen: Chosen, ends: Array, warnings: Warnings) -> tuple[Array, Array | None]:
+    """Flag the padding, and any rows that a mask keeps only for their final observations.
+
+    `ends` flags the rows that the file says end an episode.
+    """
     count, arrays = flat.stream_count, flat.table.arrays
     is_time_first = flat.stride > 1
 
@@ -30,13 +33,18 @@ def padding_of(flat: Flat, chosen: Chosen, ends: Array, warnings: Warnings) -> A
     for rows in fitting("lengths"):
         lengths = by_stream(one_per_row("lengths", rows).load())
         if (lengths == lengths[:, :1]).all() and lengths.min() >= 0 and lengths.max() <= len(places):
-            return by_row(places >= lengths)
+            return by_row(places >= lengths), None
     main = fitting("actions", "rewards")
     is_idle = by_stream(idle_rows(main)) if main else np.ones_like(ended)
     tail = np.cumsum(ended, axis=1) - ended > 0
     for rows in (rows for rows in fitting("valid") if rows.column.width == 1):
         if (valid := _real_steps(by_stream(load_flags("mask", rows)), ended, is_idle)) is not None:
-            return by_row(~valid | (tail & is_idle[tail & valid].all()))
+            rewards = fitting("rewards") if _may_end_in_final_rows(flat, chosen) else []
+            last = valid & np.diff(valid, axis=1, append=False)
+            is_unpaid = bool(rewards) and by_stream(idle_rows(rewards))[last].all()
+            if is_unpaid and _are_final(last, ended & valid, chosen):
+                return by_row(~valid), by_row(last)
+            return by_row(~valid | (tail & is_idle[tail & valid].all())), None
 
     # Observations with one more row have an episode's final one in its first row of padding.
     seen = [rows for rows in map(arrays.__getitem__, chosen["observations"]) if _shows_padding(rows)]
@@ -44,9 +52,9 @@ def padding_of(flat: Flat, chosen: Chosen, ends: Array, warnings: Warnings) -> A
         by_stream(idle_rows(seen))[:, -len(places) :] if _are_alike(seen, count) else np.zeros_like(ended)
     )
     is_padded = (main and is_idle[tail].all()) or ended[tail].all() or is_empty[tail].all()
-    if tail.any() and not is_padded:
-        return np.zeros(flat.length, bool)  # The streams are environments, which go on after an episode.
-    return _noted(by_row(tail | _trailing(is_idle & is_empty & ~ended)), warnings)
+    if tail.any() and not is_padded:  # The streams are environments, which go on after an episode.
+        return np.zeros(flat.length, bool), None
+    return _noted(by_row(tail | _trailing(is_idle & is_empty & ~ended)), warnings), None
 
 
 def unfilled_rows(flat: Flat, chosen: Chosen, ends: Array, warnings: Warnings) -> Array | None:
@@ -84,6 +92,22 @@ def _real_steps(mask: Array, ended: Array, is_idle: Array) -> Array | None:
     is_late_padding = is_idle[~mask & ~first_masked].all() and first_masked.any(axis=1).all()
     is_last_step = ended[first_masked].any() or (is_late_padding and not is_idle[first_masked].all())
     return mask | first_masked if is_last_step and not (ended & mask).any() else mask
+
+
+def _may_end_in_final_rows(flat: Flat, chosen: Chosen) -> bool:
+    """They do not if the final observations have another place."""
+    lengths = {flat.table.arrays[name].length for name in chosen["observations"]}
+    return "next_observations" not in chosen and lengths == {flat.length}
+
+
+def _are_final(last: Array, flagged: Array, chosen: Chosen) -> bool:
+    """Whether the `last` rows that a mask keeps, which have no reward, come after their episodes' last steps.
+
+    Flags on the rows before them show that. If no episode has a flag, only PyMARL's name for its mask does.
+    """
+    if not flagged.any():
+        return chosen["valid"] == ["filled"]
+    return not (flagged & last).any() and bool(np.roll(last, -1, axis=1)[flagged].all())
 
 
 def _noted(padding: Array, warnings: Warnings) -> Array:
