@@ -129,6 +129,14 @@ def test_parquet_keeps_its_types_and_a_cut_file_is_refused(tmp_path):
     assert "cut off" in refusal(path)
 
 
+def test_a_table_in_partitions_is_refused_with_a_remedy(tmp_path):
+    table = pa.Table.from_pylist(RECORDS).append_column("episode", pa.array([0, 0, 0, 1, 1]))
+    pq.write_to_dataset(table, tmp_path / "log", partition_cols=["episode"])
+    assert "in partitions, such as 'episode=0'" in refusal(tmp_path / "log")
+    pq.write_table(pq.read_table(tmp_path / "log"), tmp_path / "log.parquet")
+    assert_two_episodes(load(tmp_path / "log.parquet"))
+
+
 def test_a_first_line_may_describe_the_run(tmp_path):
     assert_two_episodes(load(text(tmp_path, '{"env": "x", "seed": 1}\n' + JSON_LINES)))
 

@@ -54,6 +54,11 @@ def the_only_dataset(folder: Path, found: list[Path]) -> Path:
     if not known:
         raise BadFile(advice_on_folder([path.relative_to(folder) for path in _files_below(folder)]))
     names = listed(str(path.relative_to(folder)) for path in known)
+    if all(path.suffix == ".parquet" and "=" in str(path.relative_to(folder).parent) for path in found):
+        raise BadFile(
+            f"is a Parquet table in partitions, such as {str(known[0].relative_to(folder).parent)!r}, which "
+            "are not joined. Save it as one file, as with pandas.read_parquet(folder).to_parquet(file)"
+        )
     if len(known) == len(found[:_MAX_DESCRIBED]):
         raise BadFile(f"holds {len(found)} datasets where one is needed: {names}")
     others = listed((str(path.relative_to(folder)) for path in found if path not in known), 3)
