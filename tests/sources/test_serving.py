@@ -117,6 +117,13 @@ def test_open_keeps_one_server_and_shows_no_secret(host, f, tmp_path, capfd, mon
             _opening._started.popitem()[1][0].stop()
 
 
+def test_a_malformed_list_of_paths_shows_no_secret(tmp_path):
+    (tmp_path / "serve.toml").write_text('paths = ["a.h5", ["http://me:secret@127.0.0.1/f.h5"]]')
+    with pytest.raises(replayserve.BadFile, match="entry 2 of paths") as caught:
+        load_settings({}, tmp_path / "serve.toml")
+    assert "me:" not in str(caught.value)
+
+
 def test_no_request_makes_a_server_fetch(server, host, f, name):
     host.files["f.h5"], url = f, f"{host.url}/web/f.h5"
     route = f"/v1/datasets/{name}"

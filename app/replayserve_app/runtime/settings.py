@@ -134,6 +134,11 @@ def _read_config(path: Path) -> dict[str, Any]:
             if isinstance(table, dict) and isinstance(table.get(key), str):
                 table[key] = _beside(path, table[key])
     if isinstance(values.get("paths"), list):
+        for number, entry in enumerate(values["paths"], 1):
+            if isinstance(entry, list | dict):  # It is not quoted, since it may have a URL's password.
+                raise BadFile(
+                    f"entry {number} of paths in the config file {path} is a list or a table, not a path"
+                )
         values["paths"] = [_beside(path, str(entry)) for entry in values["paths"]]
     return values
 
