@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -43,6 +44,9 @@ def write_video(path, clips, encoding="h264", *, times=None):
         stream.height, stream.width = frames.shape[1:3]
         stream.pix_fmt = "yuvj420p" if encoder == "mjpeg" else "yuv444p" if stream.width % 2 else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 100 * FPS)
+        # As root, SVT-AV1 gives the thread that opens it real-time priority, which its children inherit.
+        with ThreadPoolExecutor(1) as opener:
+            opener.submit(container.start_encoding).result()
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = 100 * number if times is None else round(times[number] * 100 * FPS)

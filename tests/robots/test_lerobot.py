@@ -1,6 +1,7 @@
 """Reading and writing LeRobot's folders."""
 
 import json
+import os
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ import replayserve
 from formats.support import load
 from harness import run_cli
 from replayserve.errors import BadFile, InvalidRequest
+from replayserve_app.cli.local import convert
 from replayserve_app.formats._reading import image_storage
 from robots.lerobot_files import CAMERA, ENCODINGS, FPS, change_info, pictures, write_lerobot, write_video
 
@@ -235,6 +237,17 @@ def test_an_export_reads_back_equal_and_keeps_its_video(client, name, tmp_path, 
     assert stats["action"]["q99"] == pytest.approx(np.quantile(actions, 0.99, axis=0))
     frames = np.concatenate([episode[CAMERA] for episode in truth]) / 255
     assert np.ravel(stats[CAMERA]["mean"]) == pytest.approx(frames.mean(axis=(0, 1, 2)))
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sched_getscheduler"), reason="this system does not tell a thread's policy"
+)
+def test_an_export_of_av1_keeps_its_ordinary_priority(tmp_path):
+    """Only root can fail this, since the encoder asks for real-time priority as no other user."""
+    write_lerobot(tmp_path / "in", encoding="av1")
+    convert(str(tmp_path / "in"), tmp_path / "out", "lerobot", ["image_storage=source"])
+    assert (tmp_path / "out/videos").exists()
+    assert os.sched_getscheduler(0) != os.SCHED_FIFO
 
 
 def test_an_export_keeps_the_numbers_of_its_tasks(client, name, tmp_path):

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
@@ -119,7 +120,9 @@ def _add_stream(container: Any, parameters: dict[str, Any], rate: Fraction, shap
         parameters["colorspace"],
         parameters["color_range"],
     )
-    context.open()
+    # As root, SVT-AV1 gives the thread that opens it real-time priority, which would starve all other work.
+    with ThreadPoolExecutor(1) as opener:
+        opener.submit(context.open).result()
     context.extradata = parameters["extradata"] or None
     return stream
 
