@@ -4,13 +4,26 @@ One recipe applies its keys in a fixed order. If that order would apply a child'
 parent that affects it, the child becomes a new recipe, which names the first as its `parent`.
 """
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
 
+from ._http.requests import to_json
+
 Recipe = dict[str, Any]
 
-_EPISODE_KEYS = ("where", "episodes", "min_return", "max_return", "top_fraction", "split")
+# `rewards_from` counts among them, since it comes first and every other key may depend on it.
+_EPISODE_KEYS = (
+    "rewards_from",
+    "unfinished",
+    "where",
+    "episodes",
+    "min_return",
+    "max_return",
+    "top_fraction",
+    "split",
+)
 # Keys affect each other within one of these chains, in this order. Keys that share no chain are independent.
 _CHAINS = (
     ("subsample",),
@@ -23,6 +36,11 @@ _ORDER = (*_EPISODE_KEYS, *_CHAINS[0], *_CHAINS[1], "observation_normalize", *_C
 _NOT_BEFORE = {key: chain[place:] for chain in _CHAINS for place, key in enumerate(chain)} | {
     key: _ORDER[place:] for place, key in enumerate(_EPISODE_KEYS)
 }
+
+
+def given_keys(recipe: Mapping[str, Any]) -> Recipe:
+    """The keys that a caller has set, as JSON values."""
+    return {key: value for key, value in json.loads(to_json(recipe)).items() if value is not None}
 
 
 def combined(parent: Mapping[str, Any], child: Mapping[str, Any]) -> Recipe:

@@ -18,7 +18,7 @@ from .options import (
     BatchesOptions,
     SampleOptions,
     SampleWindowsOptions,
-    TakeOptions,
+    SeededTakeOptions,
     TakeWindowsOptions,
     WindowBatchesOptions,
 )
@@ -65,7 +65,7 @@ class Sampler(ABC):
         return self._one("sample", {"batch_size": batch_size, **options}, device)
 
     def take(
-        self, indices: Any, *, device: Any = None, **options: Unpack[TakeOptions]
+        self, indices: Any, *, device: Any = None, **options: Unpack[SeededTakeOptions]
     ) -> TransitionMiniBatch:
         """These transitions in this order, as one batch with a row for each.
 
@@ -88,10 +88,10 @@ class Sampler(ABC):
             device: A torch device, such as "cuda", to get tensors on. Without it, fields are NumPy arrays.
             **options: `seed` and `step` say where to start. `order` is "uniform", "shuffled" or "sequential",
                 and with the last two `epochs` ends the iteration. `n_steps` and `gamma` give n-step
-                transitions, `n_frames` stacks images, and `fields` chooses what is sent. `rank` and
-                `world_size` divide the batches among trainers, `prefetch` limits how many are fetched ahead,
-                `gather` says where a dataset's rows are copied into batches, and `beta` adds a buffer's
-                importance `weights`. `replayserve.options` describes them all.
+                transitions, `n_frames` stacks images, `goals` adds further steps, and `fields` chooses what
+                is sent. `rank` and `world_size` divide the batches among trainers, `prefetch` limits how many
+                are fetched ahead, `gather` says where a dataset's rows are copied into batches, and `beta`
+                adds a buffer's importance `weights`. `replayserve.options` describes them all.
 
         Raises:
             InvalidRequest: The options contradict each other. The server's refusals, which `sample` lists,
@@ -141,13 +141,13 @@ class Sampler(ABC):
         """An iterator over batches of windows: runs of `length` steps, each within one episode.
 
         Fields have the shape `(batch_size, length, ...)`, and `TrajectoryMiniBatch` lists them. `pad_before`
-        and `pad_after` let a window overhang its episode, where `masks` is 0.
+        and `pad_after` let a window overhang its episode, where `masks` is 0. With `cross_episodes` it
+        runs on into the next episode instead. `stride` is the distance from one window's start to the next.
 
         With `offsets` in place of `length`, such as `{"observations": [-1, 0], "actions": range(16)}`, every
         step anchors one window, and only the fields named there have a time axis.
 
-        The other options and the errors are those of `batches`, without `n_steps`, `gamma` and
-        `reward_timing`.
+        The other options and the errors are those of `batches`, without `n_steps`, `gamma` and `goals`.
         """
         return self._iterate("windows", {"batch_size": batch_size, "length": length, **options}, device)
 

@@ -1,6 +1,6 @@
 """Minibatches: named arrays that share their first axis."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, KeysView, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,7 +21,10 @@ class Provenance(NamedTuple):
 
 
 class MiniBatch:
-    """Named fields that share their first axis, `B`. A field that was not sent raises `AttributeError`."""
+    """Named fields that share their first axis, `B`, as `batch.rewards` or `batch["rewards"]`.
+
+    A field that was not sent raises `AttributeError` or `KeyError`. `len` counts rows, and not fields.
+    """
 
     __slots__ = ("__dict__", "_provenance", "_transitions")
     _provenance: Provenance | None
@@ -43,6 +46,10 @@ class MiniBatch:
         """The fields by name. The arrays are the batch's own, not copies."""
         return self.__dict__.copy()
 
+    def keys(self) -> KeysView[str]:
+        """The names of the fields, through which `dict(batch)` and `**batch` work."""
+        return self.__dict__.keys()
+
     def to(self: Batch, device: Any) -> Batch:
         """A batch of torch tensors on `device`. Raises `InvalidRequest` if torch or the device is missing."""
         from ._arrays import tensors
@@ -60,10 +67,23 @@ class MiniBatch:
     def __len__(self) -> int:
         return len(first_leaf(self.__dict__))
 
+    def __getitem__(self, name: Any) -> Any:
+        if not isinstance(name, str):
+            raise TypeError(
+                f"a {type(self).__name__} is indexed by the name of a field, not by {name!r:.100}"
+            )
+        if name not in self.__dict__:
+            raise KeyError(self._absence(name))
+        return self.__dict__[name]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.__dict__
+
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"this batch has no {name!r}, only {', '.join(self.__dict__)}; ask for it with fields="
-        )
+        raise AttributeError(self._absence(name))
+
+    def _absence(self, name: str) -> str:
+        return f"this batch has no {name!r}, only {', '.join(self.__dict__)}; ask for it with fields="
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Without its provenance, which holds the client's token.
@@ -75,7 +95,9 @@ class MiniBatch:
 
 
 class TrajectoryMiniBatch(MiniBatch):
-    """`B` windows of `K` consecutive steps, each within one episode. These are the default fields.
+    """`B` windows of `K` consecutive steps, which are within one episode unless `cross_episodes` was given.
+
+    These are the default fields.
 
     With `offsets`, only the fields named there have the axis `K`, and `masks` is nested like those names.
 
@@ -91,13 +113,16 @@ class TrajectoryMiniBatch(MiniBatch):
     """
 
     __slots__ = ()
+    __iter__ = None  # or `__getitem__` would make it look like a sequence
     timesteps: Any
     masks: Any
     returns_to_go: Any
 
 
 class TransitionMiniBatch(MiniBatch):
-    """`B` transitions. Indexing and iteration give `Transition` objects. These are the default fields.
+    """`B` transitions. A number as an index, and iteration, give `Transition` objects.
+
+    These are the default fields.
 
     Attributes:
         observations: `(B, ...)`, or a dict or a tuple of such arrays.
@@ -161,7 +186,10 @@ class TransitionMiniBatch(MiniBatch):
         return self._transitions
 
     def __getitem__(self, index: Any) -> Any:
-        return self.transitions[index]
+        return super().__getitem__(index) if isinstance(index, str) else self.transitions[index]
+
+    def __contains__(self, item: object) -> bool:
+        return super().__contains__(item) if isinstance(item, str) else item in self.transitions
 
     def __iter__(self) -> Iterator[Transition]:
         return iter(self.transitions)

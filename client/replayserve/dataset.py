@@ -1,6 +1,5 @@
 """A handle on a dataset, pinned to one fingerprint and one view."""
 
-import json
 import math
 import operator
 import tempfile
@@ -78,17 +77,16 @@ class Dataset(Sampler):
         """A handle that filters and transforms what this one shows. Nothing is copied.
 
         Args:
-            **recipe: Keys that choose episodes (`where`, `episodes`, `min_return`, `max_return`,
-                `top_fraction`, `split`) or transitions (`subsample`), and keys that change values
-                (`reward_clip`, `reward_normalize`, `reward_scale`, `reward_shift`, `observation_normalize`,
-                `action_normalize`, `normalize`, `action_clip`). `replayserve.options.ViewOptions` describes
-                each.
+            **recipe: Keys that choose episodes (`unfinished`, `where`, `episodes`, `min_return`,
+                `max_return`, `top_fraction`, `split`) or transitions (`subsample`), and keys that change
+                values (`rewards_from`, `reward_clip`, `reward_normalize`, `reward_scale`, `reward_shift`,
+                `observation_normalize`, `action_normalize`, `normalize`, `action_clip`).
+                `replayserve.options.ViewOptions` describes each.
 
         Raises:
             InvalidRequest: A key is unknown or wrong, or the view would be empty.
         """
-        given = {key: value for key, value in json.loads(to_json(recipe)).items() if value is not None}
-        return self._with(_recipes.combined(self.recipe, given))
+        return self._with(_recipes.combined(self.recipe, _recipes.given_keys(recipe)))
 
     def without_subsample(self) -> "Dataset":
         """A handle on the same episodes with all of their transitions, even if this view has a subsample."""

@@ -11,6 +11,7 @@ PathLike = str | os.PathLike[str]
 Order = Literal["uniform", "shuffled", "sequential"]
 Padding = Literal["zero", "edge"]
 RewardTiming = Literal["action", "arrival"]
+ReturnUntil = Literal["end", "terminal"]
 GatherPlace = Literal["auto", "server", "trainer", "device"]
 Bounds = Sequence[float | None]  # low and high; None leaves that side open
 # `{"shift": ..., "scale": ...}`, or such dicts nested like the observations, as in `info.normalization`.
@@ -35,11 +36,43 @@ class Subsample(TypedDict, total=False):
     seed: int
 
 
+class Goal(TypedDict, total=False):
+    """Chooses a step `g` for step `t` of an episode whose last transition is `L`.
+
+    Give either `ahead`, or some of the five shares, which must add up to 1.
+
+    Attributes:
+        current: The share of goals at `t`.
+        final: The share of goals at `L`.
+        episode: The share that is uniform on `0..L`.
+        future: The share that is uniform on `min(t + min_offset, L)..L`.
+        random: The share that is uniform on all transitions.
+        min_offset: How near a future goal may be; 1 by default.
+        discount: Makes future goals geometric: each goes one step further with this probability, up to `L`.
+        ahead: The goal is at `min(t + ahead, L)`.
+        toward: With `ahead`, go no further than this other goal, if that is `t` or later in the episode.
+        source: The field, column or branch that is read at `g`; "observations" by default.
+    """
+
+    current: float
+    final: float
+    episode: float
+    future: float
+    random: float
+    min_offset: int
+    discount: float | None
+    ahead: int | None
+    toward: str | None
+    source: str
+
+
 class ViewOptions(TypedDict, total=False):
     """The keys of a view's recipe, which are applied in this order.
 
     Attributes:
         parent: Another recipe, to whose result these keys apply.
+        rewards_from: Take rewards from this column, or from `[column, i]`, which is number `i` of each row.
+        unfinished: False drops the episodes that end in neither a terminal nor a time limit.
         where: Keep the episodes in which each of these columns has this value, or one of these, at some step.
         episodes: Keep the episodes with these numbers.
         min_return: Keep episodes whose return is at least this.
@@ -60,6 +93,8 @@ class ViewOptions(TypedDict, total=False):
     """
 
     parent: Mapping[str, Any] | None
+    rewards_from: str | Sequence[str | int] | None
+    unfinished: bool | None
     where: Mapping[str, Value | Iterable[Value]] | None
     episodes: Iterable[int] | None
     min_return: float | None
@@ -85,7 +120,7 @@ class CommonOptions(TypedDict, total=False):
         float32: Cast float64 columns to float32, except for a dataset's timestamps; True by default.
         n_frames: Stack this many frames of each image observation on its channel axis, oldest first.
         frame_padding: What stands for frames before an episode's start: zeros, or its first frame.
-        view: Datasets only. A recipe to apply for this call.
+        view: A recipe to apply for this call.
         fingerprint: Datasets only. Use the dataset as it was when it had this fingerprint.
         gather: Where a dataset's rows are copied into batches. Every value gives the same bytes.
             "server" sends whole batches. "trainer" reads the server's files, or else a mirror that it
@@ -113,10 +148,27 @@ class FieldOptions(TypedDict, total=False):
     Attributes:
         fields: Send exactly these fields, columns or branches of columns.
         return_gamma: The discount of `returns_to_go`; 1 by default.
+        return_until: Whether `returns_to_go` stops at the episode's "end", which is the default, or at the
+            next "terminal".
+        failure_reward: Every step of a stretch whose last reward is this `r` gets the return
+            `r / (1 - return_gamma)`.
     """
 
     fields: Sequence[str] | None
     return_gamma: float
+    return_until: ReturnUntil
+    failure_reward: float | None
+
+
+class GoalOptions(TypedDict, total=False):
+    """Further steps that come with each transition.
+
+    Attributes:
+        goals: A rule for each goal. The batch gains the field `<name>`, and float32 `<name>_offsets`
+            `(B, 1)`, which is how many steps later the goal is, or infinity in another episode.
+    """
+
+    goals: Mapping[str, Goal] | None
 
 
 class NStepOptions(TypedDict, total=False):
@@ -134,19 +186,26 @@ class NStepOptions(TypedDict, total=False):
 
 
 class PaddingOptions(TypedDict, total=False):
-    """How windows meet the ends of their episodes.
+    """Where windows start, and how they meet the ends of their episodes.
 
     Attributes:
         pad_before: A window may start this many steps before its episode; 0 by default.
         pad_after: A window may end this many steps after its episode; 0 by default.
         padding: Whether padded steps are zeros, which is the default, or repeat the nearest real step.
         lengths: Send only the first so many steps of the fields named here.
+        stride: The distance between the starts of consecutive windows; 1 by default.
+        cross_episodes: Windows run on into the next episode. Each final observation is then a row of its own,
+            and the batch gains `is_first`, `is_last` and `is_terminal`.
+        reward_timing: With "arrival", `rewards` has the reward that came with each observation.
     """
 
     pad_before: int
     pad_after: int
     padding: Padding
     lengths: Mapping[str, int] | None
+    stride: int
+    cross_episodes: bool
+    reward_timing: RewardTiming
 
 
 class OffsetOptions(TypedDict, total=False):
@@ -193,8 +252,15 @@ class IteratorOptions(SeriesOptions, total=False):
     prefetch: int | None
 
 
-class TakeOptions(CommonOptions, FieldOptions, NStepOptions):
-    """The options of `take`."""
+class TakeOptions(CommonOptions, FieldOptions, NStepOptions, GoalOptions):
+    """What is sent of each transition."""
+
+
+class SeededTakeOptions(TakeOptions, total=False):
+    """The options of `take`, whose `seed` and `step` determine the goals."""
+
+    seed: int | None
+    step: int
 
 
 class SampleOptions(TakeOptions, SeriesOptions, total=False):
@@ -279,6 +345,7 @@ class BufferOptions(TypedDict, total=False):
         samples_per_insert: Hold the number of sampled rows for each added step near this.
         slack: How many rows sampling may be ahead of that ratio, or behind it; 1,024 by default.
         durable: Keep acknowledged steps through a crash or a restart; True by default.
+        autoreset: With "next_step", drop the row that a Gymnasium 1.x vector environment emits after an end.
     """
 
     n_streams: int
@@ -288,3 +355,4 @@ class BufferOptions(TypedDict, total=False):
     samples_per_insert: float | None
     slack: float
     durable: bool
+    autoreset: Literal["next_step"] | None

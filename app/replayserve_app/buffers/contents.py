@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from .steps import LABEL, Steps, text_columns
 from .streams import StreamTails, UnfinishedEpisodes
 from .strings import StringPool
 
-_KEPT_GAMMAS = 4
+_KEPT_RETURNS = 4
 
 
 class RowAllocator(Protocol):
@@ -58,7 +58,7 @@ class Contents:
         self.waiting = UnfinishedEpisodes(capacity) if settings.complete_episodes_only else None
         self.priorities = None if settings.alpha is None else Priorities(self.rings, settings.alpha)
         self.largest_action: int = replaced.largest_action if replaced else 0
-        self._returns: dict[float, ReturnsToGo] = {}
+        self._returns: dict[Any, ReturnsToGo] = {}
         self._pool, texts = StringPool(), text_columns(header)
         host = {
             name: np.zeros(capacity, header.columns[name].dtype) for name in ("rewards", "terminals", *texts)
@@ -144,15 +144,18 @@ class Contents:
         in_rings = self.rings.find(last_ids) >= 0
         return in_rings if self.waiting is None else in_rings | self.waiting.holds(last_ids)
 
-    def returns_to_go(self, gamma: float, has_room: Callable[[int], bool]) -> ReturnsToGo:
-        """Return the cache for `gamma`. Without room for another it replaces the oldest, and never fails."""
-        if gamma not in self._returns:
-            table = ReturnsToGo(2 * self.rings.capacity, gamma)
-            is_full = len(self._returns) >= _KEPT_GAMMAS or not has_room(self.nbytes + table.nbytes)
+    def returns_to_go(self, key: Any, has_room: Callable[[int], bool]) -> ReturnsToGo:
+        """Return the cache for `key`, which is a table's `reward_key` and a `ReturnRule`.
+
+        Without room for another it replaces the oldest, and never fails.
+        """
+        if key not in self._returns:
+            table = ReturnsToGo(2 * self.rings.capacity, key[1])
+            is_full = len(self._returns) >= _KEPT_RETURNS or not has_room(self.nbytes + table.nbytes)
             if is_full and self._returns:
                 del self._returns[next(iter(self._returns))]
-            self._returns[gamma] = table
-        return self._returns[gamma]
+            self._returns[key] = table
+        return self._returns[key]
 
     def episodes(self) -> EpisodeTable:
         """Return a table of just the episodes that are held, oldest first, valid until the next write."""

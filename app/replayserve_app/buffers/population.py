@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from replayserve.errors import InvalidRequest
 
 from ..model import Array
-from ..sampling.options import WindowContent
+from ..sampling.options import ReturnRule, WindowContent
 from ..sampling.selectors import RESOLUTION, Masses, NothingToDraw, Picks, RandomNumbers, Selector
 from ..sampling.table import ReturnsToGo
 from .buffer import Buffer
 from .options import BufferTransitionRequest, BufferWindowRequest
-from .rings import ItemShape
+from .rings import EVERY_STEP, ItemShape
 
 _ROUNDS = 16
+_MOST_TRIES_FOR_STRIDE = 64  # per item and round
 _PRIORITIZED_WORK = 8  # a row that is drawn through the tree takes about as long as this many others
 
 
@@ -33,12 +35,12 @@ class BufferPopulation:
         self._rings, self._priorities = buffer.contents.rings, buffer.contents.priorities
         self.table, self.total = buffer.contents.table, buffer.size
         self.masses: Masses | None = self._priorities.steps if self._priorities else None
-        windows = request if isinstance(request, WindowContent) else None
-        self._pad = windows.pad_before if windows else 0
-        first_step = request.n_frames - 1 if request.full_stacks_only else 0
-        self._shape = ItemShape(first_step, self._pad, windows.shortest_episode if windows else 1)
-        self._may_reject = bool(windows or first_step)
-        self._per_round = request.count * (self._pad + 1) * 5 // 4 + 16 if self._may_reject else request.count
+        shape = self._shape = _shape_of(request)
+        self._pad, self._per_round = shape.pad_before, request.count
+        self._may_reject = isinstance(request, WindowContent) or shape.first_step > 0
+        if self._may_reject:
+            tries = (self._pad + 1) * min(shape.stride, _MOST_TRIES_FOR_STRIDE)
+            self._per_round = request.count * tries * 5 // 4 + 16
 
     def nth(self, numbers: Array) -> Array:
         return self._rings.nth_rows(numbers)
@@ -62,12 +64,19 @@ class BufferPopulation:
                 priorities.note_draw(self._shape)
         ids, spans, steps = self._rings.locate(rows)
         if self._pad:
-            steps = np.where(steps > 0, steps + self._pad, slots)
+            steps = self._rings.first_windows(spans, steps, self._shape) + slots * self._shape.stride
         weights = priorities.weights(rows, beta, self._shape) if priorities and beta is not None else None
         return Picks(ids, spans, steps, weights)
 
-    def returns_to_go(self, gamma: float) -> ReturnsToGo:
-        return self._buffer.returns_to_go(gamma)
+    def locate(self, candidates: Array) -> tuple[Array, Array]:
+        _, spans, steps = self._rings.locate(candidates)
+        return spans, steps
+
+    def run_on(self, picks: Picks, length: int) -> tuple[Array, Array]:
+        return self._rings.run_on(picks.episodes, picks.steps, length)
+
+    def returns_to_go(self, rule: ReturnRule) -> ReturnsToGo:
+        return self._buffer.returns_to_go(cast(float, (self.table.reward_key, rule)))
 
     def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
         work = rows * _PRIORITIZED_WORK if self._priorities else rows
@@ -105,3 +114,14 @@ class BufferPopulation:
 
     def _owned(self, rows: Array) -> Array:
         return self._rings.owned_items(rows, self._shape)
+
+
+def _shape_of(request: BufferTransitionRequest | BufferWindowRequest) -> ItemShape:
+    first_step = request.n_frames - 1 if request.full_stacks_only else 0
+    if not isinstance(request, WindowContent):
+        return ItemShape(first_step, 0, 1) if first_step else EVERY_STEP
+    if first_step and request.cross_episodes:
+        raise InvalidRequest("with cross_episodes a window may hold any step, so leave out full_stacks_only")
+    return ItemShape(
+        first_step, request.pad_before, request.shortest_episode, request.stride, request.cross_episodes
+    )

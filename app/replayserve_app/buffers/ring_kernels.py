@@ -188,6 +188,46 @@ def neighbours(rows: Array, spans: Array, chosen: Array, direction: int, ids: Ar
         ids[i] = rows[row_of(spans, span, step), ID]
 
 
+@helper
+def _rows_in(spans: Array, span: int) -> int:
+    """Count an episode's rows in a window that crosses episodes. Only one that has ended has a final row."""
+    return spans[span, LENGTH] + (spans[span, FLAGS] & (TERMINATED | TRUNCATED) != 0)
+
+
+@helper
+def _following_span(rings: Array, rows: Array, spans: Array, span: int) -> int:
+    """Return the next episode in the span's ring, or -1 if this is the newest."""
+    size, row = spans[span, RING_SIZE], row_of(spans, span, spans[span, LENGTH])
+    return -1 if row % size == rings[row // size, WRITTEN] % size else rows[row, SPAN]
+
+
+@kernel((_TABLE, _TABLE, _TABLE, _INDICES, _INDICES, int64, writes(boolean)))
+def can_run_on(
+    rings: Array, rows: Array, spans: Array, episodes: Array, steps: Array, length: int, out: Array
+) -> None:
+    """Find whether `length` rows are held from each step on, through its ring's later episodes."""
+    for i in range(len(steps)):
+        span, lacking = episodes[i], steps[i] + length
+        while span >= 0:
+            lacking -= _rows_in(spans, span)
+            span = _following_span(rings, rows, spans, span) if lacking > 0 else -1
+        out[i] = lacking <= 0
+
+
+@kernel((_TABLE, _TABLE, _TABLE, _INDICES, _INDICES, _OUT_TABLE, _OUT_TABLE))
+def run_on(
+    rings: Array, rows: Array, spans: Array, episodes: Array, steps: Array, out_spans: Array, out_steps: Array
+) -> None:
+    """Write the span and the step of each row of windows for which `can_run_on` holds."""
+    for i in range(len(steps)):
+        span, step = episodes[i], steps[i]
+        for place in range(out_steps.shape[1]):
+            if step == _rows_in(spans, span):
+                span, step = _following_span(rings, rows, spans, span), 0
+            out_spans[i, place], out_steps[i, place] = span, step
+            step += 1
+
+
 @kernel((_TABLE, _TABLE, _TABLE, _OUT))
 def unfinished(rings: Array, rows: Array, spans: Array, ids: Array) -> int:
     """Write the id of the newest step of each unfinished episode, and return how many there are."""

@@ -7,7 +7,7 @@ import numpy as np
 from replayserve.errors import InvalidRequest
 
 from ..model import Array
-from ..sampling.spans import EPISODE_ID, LENGTH, SPAN_FIELDS
+from ..sampling.spans import EPISODE_ID, FIRST_TIMESTEP, LENGTH, SPAN_FIELDS
 from . import ring_kernels
 from .ring_kernels import ID, LIVE, OPEN_SPAN, USED, WRITTEN
 
@@ -20,6 +20,8 @@ class ItemShape(NamedTuple):
     first_step: int  # above 0 if frame stacks must be free of padding
     pad_before: int
     shortest_episode: int  # the fewest steps that an episode needs to have a window
+    stride: int = 1
+    crosses: bool = False  # if so, `shortest_episode` is the rows that its ring needs from a window's start
 
 
 EVERY_STEP = ItemShape(0, 0, 1)
@@ -81,12 +83,36 @@ class Rings:
     def owned_items(self, rows: Array, shape: ItemShape) -> Array:
         """Count the items that each row owns. A window belongs to its first real step.
 
-        Step 0 therefore owns up to `pad_before + 1` windows, steps near the end own none, and the others one.
+        Step 0 therefore owns up to `pad_before + 1` windows, steps near the end own none, and the others one,
+        unless the stride passes over them.
         """
         _, spans, steps = self.locate(rows)
-        windows = self.spans[spans, LENGTH] - shape.shortest_episode + 1
-        first = np.minimum(np.maximum(windows, 0), shape.pad_before + 1)
-        return np.where(steps > 0, steps + shape.pad_before < windows, first) * (steps >= shape.first_step)
+        if shape.crosses:
+            fits = np.empty(len(rows), bool)
+            tables = self._rings, self._rows, self.spans
+            ring_kernels.can_run_on(*tables, spans, steps, shape.shortest_episode, fits)
+            stops = steps + fits
+        else:
+            windows = self.spans[spans, LENGTH] - shape.shortest_episode + 1
+            stops = np.minimum(windows, steps + shape.pad_before + 1)
+        owned = -((self.first_windows(spans, steps, shape) - stops) // shape.stride)
+        return np.maximum(owned, 0) * (steps >= shape.first_step)
+
+    def first_windows(self, spans: Array, steps: Array, shape: ItemShape) -> Array:
+        """Return the number within its episode of the first window that each step owns, if it owns any.
+
+        The stride counts from timestep 0, so that eviction does not change which windows it keeps.
+        """
+        windows = (steps + shape.pad_before) * (steps > 0)
+        if shape.stride > 1:
+            windows += -(windows + self.spans[spans, FIRST_TIMESTEP]) % shape.stride
+        return windows
+
+    def run_on(self, spans: Array, steps: Array, length: int) -> tuple[Array, Array]:
+        """Return the spans and steps of `length` rows from each of these steps, which must have as many."""
+        found_spans, found_steps = np.empty((2, len(steps), length), np.int64)
+        ring_kernels.run_on(self._rings, self._rows, self.spans, spans, steps, found_spans, found_steps)
+        return found_spans, found_steps
 
     def nth_rows(self, numbers: Array) -> Array:
         """Map numbers from 0 to `size - 1` to the rows that are in use."""

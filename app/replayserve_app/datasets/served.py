@@ -17,7 +17,7 @@ from ..model import Array
 from ..refusals import unavailable
 from ..sampling.excerpts import EpisodeSort, sorted_episodes
 from ..sampling.numbering import Numbering
-from ..sampling.options import WindowContent
+from ..sampling.options import ReturnRule, WindowContent
 from ..sampling.recipe import Recipe
 from ..sampling.spans import LENGTH
 from ..sampling.statistics import compute_statistics
@@ -50,21 +50,21 @@ class ServedDatasets:
         return self._view(generation, generation.commit(pin, name), self._backend(name, generation), recipe)
 
     def peek_windows(self, view: View, content: WindowContent) -> Numbering | None:
-        return self.cache.peek((*view.key, "windows", content.shortest_episode))
+        return self.cache.peek((*view.key, "windows", content.numbering_key))
 
     def windows(self, view: View, content: WindowContent) -> Numbering:
-        key = (*view.key, "windows", content.shortest_episode)
+        key = (*view.key, "windows", content.numbering_key)
         return self.cache.get(key, lambda: view.number_windows(content))
 
-    def returns_to_go(self, view: View, gamma: float) -> ReturnsToGo:
+    def returns_to_go(self, view: View, rule: ReturnRule) -> ReturnsToGo:
         """The cached returns of a view's rows.
 
         They are filled in as episodes are drawn, so this is quick. There is room for more rows than the
         dataset has, so that most appends keep the same entry.
         """
         rows = 1 << view.commit.rows.bit_length()
-        key = (view.generation.key, None, "returns", view.table.reward_map.tobytes(), gamma, rows)
-        return self.cache.get(key, lambda: ReturnsToGo(rows, gamma))
+        key = (view.generation.key, None, "returns", view.table.reward_key, rule, rows)
+        return self.cache.get(key, lambda: ReturnsToGo(rows, rule))
 
     def peek_statistics(self, view: View, columns: tuple[str, ...] | None) -> bytes | None:
         return self.cache.peek((*view.key, "statistics", columns))

@@ -155,7 +155,7 @@ def _attributes_of(table: EpisodeTable) -> dict[str, Any]:
     attributes = table.header.attributes
     # A scaling's rows are shifts, scales and bounds. Values that were only clipped keep their meaning.
     changed = [name for name, rows in table.scalings.items() if rows[0].any() or (rows[1] != 1).any()]
-    changed += ["rewards"] * (not np.array_equal(table.reward_map, PLAIN_REWARDS))
+    changed += ["rewards"] * bool(table.reward_source or not np.array_equal(table.reward_map, PLAIN_REWARDS))
     if not changed or not attributes.keys() & _ABOUT_VALUES:
         return attributes
     return attributes | {CHANGED_BY_VIEW: list(dict.fromkeys([*table.header.changed_by_view, *changed]))}

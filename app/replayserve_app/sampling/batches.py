@@ -8,7 +8,7 @@ from replayserve._gather.plan_frames import encode_plan, row_dtype
 from replayserve._gather.plans import Plan
 
 from ..model import Array
-from .items import Transitions, Windows
+from .items import items_of
 from .options import BatchContent, DatasetDraw, Draw, TransitionContent, WindowContent
 from .plans import make_plan, render, render_undecoded
 from .selectors import Population, RandomNumbers, selector_for
@@ -74,9 +74,9 @@ def _plan(
     """Return the plan, and the metadata that describes the draw."""
     assert isinstance(request, BatchContent)
     seed = request.choose_seed()
-    picks = population.pick(selector_for(population, request), RandomNumbers(request, seed, request.count))
-    kind: Any = Windows if isinstance(request, WindowContent) else Transitions
-    items, spec = kind(population, picks, request), spec_of(population.table, request)
+    numbers = RandomNumbers(request, seed, request.count)
+    picks = population.pick(selector_for(population, request), numbers)
+    items, spec = items_of(population, picks, request, numbers), spec_of(population.table, request)
     described = {**request.describe(seed), "total_items": population.total}
     return make_plan(items, spec, share_frames=share_frames), described
 
@@ -85,6 +85,5 @@ def _rows_and_work(population: Population, request: Draw, spec: BatchSpec) -> tu
     assert isinstance(request, TransitionContent | WindowContent)
     longest = population.table.longest
     steps = (request.length or 1) if isinstance(request, WindowContent) else min(request.n_steps, longest)
-    return population.estimate(
-        request.count * max(steps, spec.item_rows), has_returns="returns_to_go" in spec.names
-    )
+    rows = request.count * (max(steps, spec.item_rows) + spec.item_goal_rows)
+    return population.estimate(rows, has_returns="returns_to_go" in spec.names)

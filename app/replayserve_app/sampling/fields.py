@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..model import Array
+from ..model import Array, is_observation
 from . import plan_kernels
 from .items import Items, Transitions, Windows
 from .options import BatchContent, TransitionContent
-from .spans import EPISODE_ID, FIRST_TIMESTEP, FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH, TRUNCATED
+from .spans import (
+    EPISODE_ID,
+    FIRST_TIMESTEP,
+    FLAGS,
+    HAS_FINAL,
+    HAS_LAST_ACTION,
+    LENGTH,
+    TERMINATED,
+    TRUNCATED,
+)
 
 Planner = Callable[[Any, "ArraySpec"], Array]
 
@@ -28,6 +37,7 @@ class ArraySpec:
     n_frames: int = 1
     channels_last: bool = False
     per_step: bool = True  # False if a whole window has a single value
+    goal: str | None = None  # the goal that it belongs to, at whose step its column is read
 
     @property
     def item_rows(self) -> int:
@@ -58,13 +68,18 @@ class Field:
 
 
 def own_rows(items: Items, array: ArraySpec) -> Array:
-    return items.rows(array.offsets, array.n_frames)
+    has_final = items.has_final_rows and is_observation(array.column or "")
+    return items.rows(array.goal or array.offsets, array.n_frames, HAS_FINAL * has_final)
 
 
 def _next_rows(items: Items, array: ArraySpec) -> Array:
-    return items.rows(
-        array.offsets, array.n_frames, HAS_LAST_ACTION if array.column == "actions" else HAS_FINAL
-    )
+    final_flag = HAS_LAST_ACTION if array.column == "actions" else HAS_FINAL
+    return items.rows(array.goal or array.offsets, array.n_frames, final_flag, is_successor=True)
+
+
+def goal_offsets(items: Transitions, array: ArraySpec) -> Array:
+    assert array.goal
+    return items.goals.offsets(array.goal)
 
 
 def _outcome(items: Transitions, array: ArraySpec) -> Array:
@@ -81,25 +96,44 @@ def _rewards(items: Transitions, array: ArraySpec) -> Array:
 
 
 def _window_rewards(items: Windows, array: ArraySpec) -> Array:
-    return items.table.rewards_at(items.rows(array.offsets))
+    if items.content.reward_timing == "action":
+        return items.table.rewards_at(items.rows(array.offsets))
+    episodes, steps, _ = items.places(array.offsets)
+    arrived = items.table.rewards_at(items.previous_rows(array.offsets)).reshape(steps.shape)
+    return np.where(steps == 0, items.table.first_rewards[episodes], arrived)
 
 
-def _window_terminals(items: Windows, array: ArraySpec) -> Array:
-    rows = items.rows(array.offsets)
+def _terminals_at(items: Items, rows: Array) -> Array:
     terminals = np.empty(len(rows), np.float32)
     plan_kernels.flags_at(items.table.terminals, rows, terminals)
     return terminals
 
 
+def _window_terminals(items: Windows, array: ArraySpec) -> Array:
+    return _terminals_at(items, items.rows(array.offsets))
+
+
 def _window_timeouts(items: Windows, array: ArraySpec) -> Array:
-    spans = items.table.spans[items.picks.episodes]
-    is_last = items.places(array.offsets).steps == spans[:, LENGTH, None] - 1
-    return is_last & (spans[:, FLAGS, None] & TRUNCATED != 0)
+    spans, (episodes, steps, _) = items.table.spans, items.places(array.offsets)
+    return (steps == spans[episodes, LENGTH] - 1) & (spans[episodes, FLAGS] & TRUNCATED != 0)
+
+
+def _is_first(items: Windows, array: ArraySpec) -> Array:
+    return items.places(array.offsets).steps == 0
+
+
+def _is_last(items: Windows, array: ArraySpec) -> Array:
+    spans, (episodes, steps, _) = items.table.spans, items.places(array.offsets)
+    return steps == spans[episodes, LENGTH] - (spans[episodes, FLAGS] & (TERMINATED | HAS_FINAL) == 0)
+
+
+def _is_terminal(items: Windows, array: ArraySpec) -> Array:
+    return _terminals_at(items, items.previous_rows(array.offsets))
 
 
 def _returns_to_go(items: Items, array: ArraySpec) -> Array:
-    returns = items.population.returns_to_go(items.content.return_gamma)
-    return returns.at(items.table, items.picks.episodes, items.rows(array.offsets))
+    returns = items.population.returns_to_go(items.content.return_rule)
+    return returns.at(items.table, items.episodes(array.offsets), items.rows(array.offsets))
 
 
 def _timesteps(items: Transitions, array: ArraySpec) -> Array:
@@ -107,8 +141,8 @@ def _timesteps(items: Transitions, array: ArraySpec) -> Array:
 
 
 def _window_timesteps(items: Windows, array: ArraySpec) -> Array:
-    steps = items.places(array.offsets).steps
-    return np.where(steps < 0, 0, steps + items.table.spans[items.picks.episodes, FIRST_TIMESTEP, None])
+    episodes, steps, _ = items.places(array.offsets)
+    return np.where(steps < 0, 0, steps + items.table.spans[episodes, FIRST_TIMESTEP])
 
 
 def _masks(items: Windows, array: ArraySpec) -> Array:
@@ -148,6 +182,9 @@ FIELDS = [
     Field("next_actions", None, _next_rows, column="actions"),
     Field("timeouts", None, _window_timeouts),
     Field("weights", _weights, _weights, per_step=False, option="beta"),
+    Field("is_first", None, _is_first, np.bool_, (), option="cross_episodes"),
+    Field("is_last", None, _is_last, np.bool_, (), option="cross_episodes"),
+    Field("is_terminal", None, _is_terminal, np.bool_, (), option="cross_episodes"),
 ]
 
 

@@ -8,6 +8,7 @@ from replayserve.errors import InvalidRequest
 
 from ..model import Array
 from . import order_kernels
+from .options import ReturnRule
 from .selectors import Masses, Picks, RandomNumbers, Selector
 from .table import EpisodeTable, ReturnsToGo
 
@@ -31,10 +32,37 @@ class Numbering:
         self.nbytes = self.starts.nbytes + self._guide.nbytes + (0 if kept is None else kept.nbytes)
 
     def pick(self, items: Array) -> Picks:
-        episodes, steps = np.empty_like(items), np.empty_like(items)
-        numbers = items if self.kept is None else self.kept[items]
+        return Picks(items, *self.locate(items if self.kept is None else self.kept[items]))
+
+    def locate(self, numbers: Array) -> tuple[Array, Array]:
+        """Return the episode of each number among all that were counted, and its place there."""
+        episodes, steps = np.empty_like(numbers), np.empty_like(numbers)
         order_kernels.locate(self.starts, self._guide, self._shift, numbers, episodes, steps)
-        return Picks(items, episodes, steps)
+        return episodes, steps
+
+
+class WindowNumbering(Numbering):
+    """Numbers every `stride`-th window of each episode."""
+
+    def __init__(self, windows: Array, stride: int):
+        super().__init__(-(-windows // stride))
+        self._stride = stride
+
+    def pick(self, items: Array) -> Picks:
+        picks = super().pick(items)
+        picks.steps *= self._stride
+        return picks
+
+
+class CrossingNumbering(Numbering):
+    """Counts the rows of all episodes as one run, in which window j starts at row j * stride."""
+
+    def __init__(self, rows: Array, length: int, stride: int):
+        super().__init__(rows)
+        self.total, self._stride = (self.total - length) // stride + 1, stride
+
+    def pick(self, items: Array) -> Picks:
+        return Picks(items, *self.locate(items * self._stride))
 
 
 class ViewPopulation:
@@ -43,7 +71,11 @@ class ViewPopulation:
     masses: Masses | None = None
 
     def __init__(
-        self, table: EpisodeTable, numbering: Numbering, count: int, returns: Callable[[float], ReturnsToGo]
+        self,
+        table: EpisodeTable,
+        numbering: Numbering,
+        count: int,
+        returns: Callable[[ReturnRule], ReturnsToGo],
     ):
         """`count` is the number of items that the request asks for."""
         self.table, self.total = table, numbering.total
@@ -62,8 +94,17 @@ class ViewPopulation:
     def pick(self, selector: Selector, numbers: RandomNumbers) -> Picks:
         return self._numbering.pick(selector(self, numbers))
 
-    def returns_to_go(self, gamma: float) -> ReturnsToGo:
-        return self._returns(gamma)
+    def locate(self, candidates: Array) -> tuple[Array, Array]:
+        picks = self._numbering.pick(candidates)
+        return picks.episodes, picks.steps
+
+    def run_on(self, picks: Picks, length: int) -> tuple[Array, Array]:
+        firsts = self._numbering.starts[picks.episodes] + picks.steps
+        episodes, steps = self._numbering.locate((firsts[:, None] + np.arange(length)).ravel())
+        return episodes.reshape(-1, length), steps.reshape(-1, length)
+
+    def returns_to_go(self, rule: ReturnRule) -> ReturnsToGo:
+        return self._returns(rule)
 
     def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
         # An episode's returns are summed when it is first drawn. Each step costs about a hundredth of a row.

@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, model_validator
 
 from replayserve._arrays.nesting import branches_of
-from replayserve.options import Order, Padding, RewardTiming
+from replayserve.options import Order, Padding, ReturnUntil, RewardTiming
 
+from .goal_rules import GoalRule, check_goals
 from .recipe import MAX_SEED, Indices, Recipe, Seed, Strict
 
 Count = Annotated[int, Field(ge=1, le=2**53)]
@@ -17,6 +18,14 @@ Discount = Annotated[float, Field(ge=0, le=1)]
 Offsets = Annotated[
     tuple[Annotated[int, Field(ge=-(2**31), le=2**31)], ...], Field(min_length=1, fail_fast=True)
 ]
+
+
+class ReturnRule(NamedTuple):
+    """The options of a request that say how rewards are summed."""
+
+    gamma: float
+    stops_at_terminals: bool
+    failure_reward: float | None
 
 
 class Draw(Strict):
@@ -86,6 +95,15 @@ class BatchContent(Strict):
     n_frames: Length = Field(1, description="Image observations hold this many frames, oldest first.")
     frame_padding: Padding = Field("zero", description="What stands for frames before an episode's start.")
     return_gamma: Discount = Field(1.0, description="The discount of `returns_to_go`.")
+    return_until: ReturnUntil = Field(
+        "end", description="Returns stop at the episode's end, or at a terminal."
+    )
+    failure_reward: float | None = Field(
+        None, description="A stretch with this last reward `r` has the return `r / (1 - return_gamma)`."
+    )
+    reward_timing: RewardTiming = Field(
+        "action", description="With `arrival`, `rewards` is the reward that came with the observation."
+    )
     share_frames: bool = Field(False, description="Send each image once, and stacks as row numbers.")
 
     @property
@@ -93,24 +111,39 @@ class BatchContent(Strict):
         """A cache key made of the options that decide which arrays a batch has, and their shapes."""
         return self.fields, self.float32, self.n_frames
 
+    @property
+    def return_rule(self) -> ReturnRule:
+        return ReturnRule(self.return_gamma, self.return_until == "terminal", self.failure_reward)
+
+    @model_validator(mode="after")
+    def _check_returns(self) -> "BatchContent":
+        if self.failure_reward is not None and self.return_gamma == 1:
+            raise ValueError(
+                "failure_reward is divided by 1 - return_gamma, and return_gamma is 1; give one below 1"
+            )
+        return self
+
 
 class TransitionContent(BatchContent):
     n_steps: Length = Field(
         1, description="Steps per transition, cut at a terminal and at the episode's end."
     )
     gamma: Discount = 0.99
-    reward_timing: RewardTiming = Field(
-        "action", description="With `arrival`, `rewards` is the reward that came with the observation."
+    goals: dict[str, GoalRule] | None = Field(
+        None, max_length=64, description="Further draws. Each adds the fields `<name>` and `<name>_offsets`."
     )
 
     @property
     def shape_key(self) -> tuple[Any, ...]:
-        return super().shape_key, self.n_steps > 1
+        sources = self.goals and tuple((name, rule.source) for name, rule in self.goals.items())
+        return super().shape_key, self.n_steps > 1, sources or None
 
     @model_validator(mode="after")
-    def _check_timing(self) -> "TransitionContent":
+    def _check_transitions(self) -> "TransitionContent":
         if self.reward_timing == "arrival" and self.n_steps != 1:
             raise ValueError(f"reward_timing 'arrival' needs n_steps=1, not {self.n_steps}")
+        if self.goals:
+            check_goals(self.goals)
         return self
 
 
@@ -126,6 +159,19 @@ class WindowContent(BatchContent):
     pad_after: int = Field(0, ge=0, description="A window may end this many steps after its episode.")
     padding: Padding = "zero"
     lengths: dict[str, Length] | None = Field(None, description="Send only the first steps of these fields.")
+    stride: Length = Field(1, description="The distance between the starts of consecutive windows.")
+    cross_episodes: bool = Field(
+        False, description="Windows run on into the next episode, and each final observation is a row."
+    )
+
+    @model_validator(mode="after")
+    def _check_crossing(self) -> "WindowContent":
+        for name in ("offsets", "pad_before", "pad_after") if self.cross_episodes else ():
+            if getattr(self, name) not in (None, 0):
+                raise ValueError(
+                    f"with cross_episodes no window stops at an episode's end, so leave out {name}"
+                )
+        return self
 
     @model_validator(mode="after")
     def _check_offsets(self) -> "WindowContent":
@@ -155,6 +201,11 @@ class WindowContent(BatchContent):
     @property
     def shape_key(self) -> tuple[Any, ...]:
         return super().shape_key, self.length, tuple((self.offsets or self.lengths or {}).items())
+
+    @property
+    def numbering_key(self) -> tuple[Any, ...]:
+        """A cache key made of the options that decide which windows there are."""
+        return self.shortest_episode, self.stride, self.cross_episodes
 
     @property
     def shortest_episode(self) -> int:

@@ -125,16 +125,35 @@ def episode_returns(spans: Array, rewards: Array, reward_map: Array, returns: Ar
         returns[episode] = total
 
 
-@kernel(*[(_SPANS, _INDICES, r, reads(float64), float64, writes(float32)) for r in _REWARDS])
+_RETURN_RULE = (float64, boolean, float64)
+
+
+@kernel(
+    *[(_SPANS, _INDICES, r, reads(boolean), reads(float64), *_RETURN_RULE, writes(float32)) for r in _REWARDS]
+)
 def fill_returns_to_go(
-    spans: Array, episodes: Array, rewards: Array, reward_map: Array, gamma: float, table: Array
+    spans: Array,
+    episodes: Array,
+    rewards: Array,
+    terminals: Array,
+    reward_map: Array,
+    gamma: float,
+    stops_at_terminals: bool,
+    failure_reward: float,
+    table: Array,
 ) -> None:
-    """Fill these episodes' rows of `table`. A 1 in an episode's final row marks it as already filled."""
+    """Fill these episodes' rows of `table`. A 1 in an episode's final row marks it as already filled.
+
+    A stretch of steps has failed if its last reward is `failure_reward`, which is NaN if none can fail.
+    """
     for episode in episodes:
         if table[spans[episode, FINAL_ROW]] == 0:
-            total = np.float64(0)
-            for step in range(spans[episode, LENGTH] - 1, -1, -1):
+            total, has_failed, last = 0.0, False, spans[episode, LENGTH] - 1
+            for step in range(last, -1, -1):
                 row = row_of(spans, episode, step)
-                total = mapped_reward(rewards[row], reward_map) + gamma * total
+                reward = mapped_reward(rewards[row], reward_map)
+                if step == last or (stops_at_terminals and terminals[row]):
+                    total, has_failed = 0.0, np.float32(reward) == np.float32(failure_reward)
+                total = failure_reward / (1 - gamma) if has_failed else reward + gamma * total
                 table[row] = total
             table[spans[episode, FINAL_ROW]] = 1

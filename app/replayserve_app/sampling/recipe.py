@@ -47,6 +47,10 @@ class Recipe(Strict):
     """Applied in the order of its keys. The stored data is never changed."""
 
     parent: "Recipe | None" = Field(None, description="A view to apply the other keys to.")
+    rewards_from: str | tuple[str, Index] | None = Field(
+        None, description="Take rewards from this column, or from one number of each of its rows."
+    )
+    unfinished: bool = Field(True, description="Keep the episodes that end in no terminal and no time limit.")
     where: dict[str, Annotated[Value | list[Value], BeforeValidator(_check_values)]] | None = Field(
         None,
         max_length=1024,
@@ -94,7 +98,7 @@ class Recipe(Strict):
     @property
     def chooses_episodes(self) -> bool:
         choices = self.episodes, self.min_return, self.max_return, self.top_fraction, self.split
-        return bool(self.where) or any(choice is not None for choice in choices)
+        return bool(self.where) or not self.unfinished or any(choice is not None for choice in choices)
 
     def key(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

@@ -5,14 +5,15 @@ offer it, in `BufferDraw.order`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+import xxhash
 
 from ..model import Array
 from . import order_kernels
-from .options import Draw
+from .options import Draw, ReturnRule
 from .table import EpisodeTable, ReturnsToGo
 
 RESOLUTION = 2**53  # how many values a random fraction can take
@@ -41,6 +42,10 @@ class RandomNumbers:
     count: int
     purpose: int = 0  # different purposes give unrelated numbers; it goes into the seed's unused high bits
 
+    def named(self, name: str) -> "RandomNumbers":
+        """Return numbers that are unrelated to these, and to those of any other name."""
+        return replace(self, seed=xxhash.xxh64_intdigest(name.encode(), self.seed) >> 10)
+
     def below(self, total: int) -> Array:
         """Draw integers below `total` uniformly, with replacement."""
         return self._fill(order_kernels.draw_uniform, total)
@@ -56,7 +61,7 @@ class RandomNumbers:
     def _fill(self, kernel: Callable[..., None], *arguments: object) -> Array:
         request, numbers = self.request, np.empty(self.count, np.int64)
         first_batch = request.step * request.world_size + request.rank
-        batch_size = request.batch_size if self.count == request.count else self.count
+        batch_size = self.count // request.n_batches if self.count == request.count else self.count
         kernel(
             self.seed + (self.purpose << 54), first_batch, request.world_size, batch_size, *arguments, numbers
         )
@@ -91,7 +96,16 @@ class Population(Protocol):
     def pick(self, selector: "Selector", numbers: RandomNumbers) -> Picks:
         """Let `selector` propose candidates, and return their items. May raise `NothingToDraw`."""
 
-    def returns_to_go(self, gamma: float) -> ReturnsToGo: ...
+    def locate(self, candidates: Array) -> tuple[Array, Array]:
+        """Return the episodes and the steps of candidates for transitions."""
+
+    def run_on(self, picks: Picks, length: int) -> tuple[Array, Array]:
+        """Return the episodes and the steps of windows that cross episodes, each as int64[items, length].
+
+        The step after an episode's last transition is the observation that it arrives at.
+        """
+
+    def returns_to_go(self, rule: ReturnRule) -> ReturnsToGo: ...
 
     def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
         """Return `Cost.rows` and `Cost.work`, given the `rows` that planning the fields alone visits."""

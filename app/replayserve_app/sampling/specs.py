@@ -12,13 +12,14 @@ from replayserve.errors import InvalidRequest
 
 from ..model import Header, is_observation
 from ..schema import MAIN_NAMES
-from .fields import FIELDS, ArraySpec, Field, Planner, default_fields, own_rows
-from .options import BatchContent, WindowContent
+from .fields import FIELDS, ArraySpec, Field, Planner, default_fields, goal_offsets, own_rows
+from .goal_rules import GoalRule
+from .options import BatchContent, TransitionContent, WindowContent
 from .table import EpisodeTable
 from .time_columns import needs_float64
 
 _KEPT_SPECS = 8
-_FIELD_OPTIONS = [field.option for field in FIELDS if field.option]
+_FIELD_OPTIONS = sorted({field.option for field in FIELDS if field.option})
 
 
 class BatchSpec:
@@ -42,8 +43,17 @@ class BatchSpec:
             offered |= {array.name: array for array in masks.values()}
             if not masks and not content.fields:
                 asked = [name for name in asked if name != "masks"]
-        added = [field.name for field in FIELDS if _is_added(field, content) and field.name in offered]
-        self.names = choose([*asked, *added], offered)
+        added = [field.name for field in FIELDS if _is_given(field.option, content) and field.name in offered]
+        goals = (content.goals if isinstance(content, TransitionContent) else None) or {}
+        goal_arrays = _goal_arrays(goals, offered)
+        offered |= goal_arrays
+        branches += [
+            name + branch.removeprefix(rule.source)
+            for name, rule in goals.items()
+            for branch in branches
+            if in_branch(branch, rule.source)
+        ]
+        self.names = choose([*asked, *added, *goal_arrays], offered)
         arrays = [_with_exact_times(table, offered[name]) for name in self.names]
         self.arrays = sorted(arrays, key=lambda array: array.column is None)
         self.item_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in self.arrays)
@@ -51,12 +61,22 @@ class BatchSpec:
         rows_by_offsets = {array.offsets: array.item_rows for array in widest_last}.values()
         # The arrays of a window with a `length` all lie within that one run of steps.
         self.item_rows = max(rows_by_offsets) if offsets is None else sum(rows_by_offsets)
+        self.item_goal_rows = len(goals) * max((array.n_frames for array in goal_arrays.values()), default=0)
         # What one item adds to a plan: the values that are computed, and the numbers of the rows to gather.
         computed = [array for array in self.arrays if array.column is None]
         self.item_value_bytes = sum(prod(array.shape) * array.dtype.itemsize for array in computed)
-        # Columns share their rows if they are planned alike. Actions have successors of their own.
+        # Columns share their rows if they are planned alike. Actions have successors of their own, and only
+        # observations have final rows.
+        crosses = _is_given("cross_episodes", content)
         row_sets = {
-            (array.item_rows, array.offsets, array.planner, array.n_frames, array.column == "actions")
+            (
+                array.item_rows,
+                array.goal or array.offsets,
+                array.planner,
+                array.n_frames,
+                array.column == "actions",
+                crosses and is_observation(array.column),
+            )
             for array in self.arrays
             if array.column
         }
@@ -66,7 +86,7 @@ class BatchSpec:
 
 def spec_of(table: EpisodeTable, content: BatchContent) -> BatchSpec:
     """Return the request's spec. The table caches a few, since trainers repeat the same request."""
-    key = content.shape_key, *[vars(content).get(option) is None for option in _FIELD_OPTIONS]
+    key = content.shape_key, *[_is_given(option, content) for option in _FIELD_OPTIONS]
     spec = table.specs.get(key)
     if spec is None:
         if len(table.specs) >= _KEPT_SPECS:
@@ -102,7 +122,7 @@ def built_in_arrays(header: Header, content: BatchContent) -> tuple[list[ArraySp
     reserved: list[ArraySpec] = []
     others: list[ArraySpec] = []
     for field in FIELDS:
-        if not field.option or _is_added(field, content):
+        if not field.option or _is_given(field.option, content):
             arrays = reserved if field.reserved or field.option else others
             arrays += _arrays_of(field, header, content)
     return reserved, others
@@ -119,6 +139,31 @@ def _offered_arrays(header: Header, content: BatchContent) -> dict[str, ArraySpe
             name = f"extras/{column}" if _root(column) in taken else column
             arrays.append(_column_array(header, content, name, column, own_rows))
     return {array.name: array for array in arrays}
+
+
+def _goal_arrays(goals: Mapping[str, GoalRule], offered: Mapping[str, ArraySpec]) -> dict[str, ArraySpec]:
+    """Return each goal's arrays, which are planned like those of its source, and then its offsets."""
+    arrays, taken = {}, set(map(_root, offered))
+    gathered = [name for name, array in offered.items() if array.column]
+    for goal, rule in goals.items():
+        for name in (goal, f"{goal}_offsets"):
+            if name in taken:
+                raise InvalidRequest(
+                    f"the goal {goal!r} would add the field {name!r}, which is the name of another field; "
+                    "rename the goal"
+                )
+            taken.add(name)
+        if not (sources := [name for name in gathered if in_branch(name, rule.source)]):
+            raise InvalidRequest(
+                f"the goal {goal!r} has the unknown source {rule.source!r:.100}; "
+                f"choose from: {', '.join(gathered):.2000}"
+            )
+        for source in sources:
+            name = goal + source.removeprefix(rule.source)
+            arrays[name] = replace(offered[source], name=name, goal=goal)
+        name = f"{goal}_offsets"
+        arrays[name] = ArraySpec(name, np.dtype(np.float32), (1,), goal_offsets, goal=goal)
+    return arrays
 
 
 def _masks_by_key(
@@ -148,8 +193,9 @@ def _root(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _is_added(field: Field, content: BatchContent) -> bool:
-    return vars(content).get(field.option or "") is not None
+def _is_given(option: str | None, content: BatchContent) -> bool:
+    value = vars(content).get(option or "")
+    return value is not None and value is not False
 
 
 def _arrays_of(field: Field, header: Header, content: BatchContent) -> list[ArraySpec]:

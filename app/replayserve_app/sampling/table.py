@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from replayserve._gather.encoded import EncodedRows
 from ..model import EPISODE, TEXT, Array, Header
 from ..refusals import Damaged
 from . import plan_kernels
+from .options import ReturnRule
 from .spans import (
     FIRST_TIMESTEP,
     FLAGS,
@@ -29,20 +30,22 @@ class ReturnsToGo:
     """A cache of each row's return-to-go, which is filled for an episode when that is first sampled.
 
     The cost therefore depends on the batch and not on the dataset, and appending episodes invalidates
-    nothing.
+    nothing. It serves one rule, and tables with one `reward_key`.
     """
 
-    def __init__(self, rows: int, gamma: float):
+    def __init__(self, rows: int, rule: ReturnRule):
         self.values = np.zeros(rows, np.float32)
         self.nbytes = self.values.nbytes
-        self._gamma = gamma
+        self._rule = rule
         self._filling = threading.Lock()
 
     def at(self, table: "EpisodeTable", episodes: Array, rows: Array) -> Array:
+        gamma, stops_at_terminals, failure_reward = self._rule
         with self._filling:
             plan_kernels.fill_returns_to_go(
-                table.spans, episodes, table.rewards, table.reward_map, self._gamma, self.values
-            )
+                table.spans, episodes, table.rewards, table.terminals, table.reward_map, gamma,
+                stops_at_terminals, math.nan if failure_reward is None else failure_reward, self.values,
+            )  # fmt: skip
         return _mapped_rewards(self.values, PLAIN_REWARDS, rows)
 
 
@@ -62,6 +65,7 @@ class EpisodeTable:
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each text column's strings, by number
     encoded: dict[str, EncodedRows] = field(default_factory=dict)  # `backend` decodes these columns
     reward_map: Array = field(default_factory=PLAIN_REWARDS.view)
+    reward_source: Hashable = None  # says where `rewards` come from, if not from their own column
     scalings: Mapping[str, Array] = field(default_factory=dict)  # by column; see Gather.scaling
     has_whole_episodes: bool = True  # False in a buffer whose episodes may still grow
     specs: dict[Any, Any] = field(default_factory=dict, init=False)  # the cache of `specs.spec_of`
@@ -71,6 +75,11 @@ class EpisodeTable:
     @property
     def rewards(self) -> Array:
         return self.host["rewards"]
+
+    @property
+    def reward_key(self) -> Hashable:
+        """What two tables of the same rows have in common if they show the same rewards."""
+        return self.reward_source, self.reward_map.tobytes()
 
     @property
     def terminals(self) -> Array:

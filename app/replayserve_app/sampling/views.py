@@ -13,9 +13,10 @@ from ..model import Array, transition_counts
 from ..store.generation import Generation
 from ..store.manifest import Commit
 from .normalization import transformed, transforms_of
-from .numbering import Numbering, shuffled_prefix
+from .numbering import CrossingNumbering, Numbering, WindowNumbering, shuffled_prefix
 from .options import WindowContent
 from .recipe import Recipe, Split, Subsample
+from .reward_sources import reward_source, with_rewards
 from .spans import (
     EPISODE_ID,
     FINAL_ROW,
@@ -52,19 +53,29 @@ class View:
         scalings = 4 * sum(scaling.nbytes for scaling in self.table.scalings.values())
         splits = 40 * sum(map(len, self.table.header.splits.values()))
         tables = sum(table.spans.nbytes + table.first_rewards.nbytes for table in {self.table, self.basis})
-        return tables + self.transitions.nbytes + scalings + splits + len(self.key[2])
+        rewards = self.table.rewards.nbytes if self.table.reward_source else 0
+        return tables + self.transitions.nbytes + scalings + splits + rewards + len(self.key[2])
 
     def number_windows(self, content: WindowContent) -> Numbering:
         if self.transitions.kept is not None:
             raise InvalidRequest(
                 "a view with subsample keeps single transitions, so it has no windows; use split instead"
             )
+        if content.cross_episodes:
+            rows = np.diff(self.transitions.starts) + 1
+            if rows.sum() < content.shortest_episode:
+                raise InvalidRequest(
+                    f"length {content.length} is longer than all episodes together, which have "
+                    f"{rows.sum():,} rows; shorten it"
+                )
+            return CrossingNumbering(rows, content.shortest_episode, content.stride)
         if self.table.longest < content.shortest_episode:
             raise InvalidRequest(
                 f"length {content.length} is longer than every episode (the longest has "
                 f"{self.table.longest} steps); shorten it, or add pad_before or pad_after"
             )
-        return Numbering(np.maximum(self.table.spans[:, LENGTH] - content.shortest_episode + 1, 0))
+        windows = np.maximum(self.table.spans[:, LENGTH] - content.shortest_episode + 1, 0)
+        return WindowNumbering(windows, content.stride)
 
     def source(self) -> EpisodeTable:
         """Return the episodes to export or copy.
@@ -124,13 +135,20 @@ def view_key(generation: Generation, fingerprint: str, recipe: Recipe | None) ->
 def derived_view(parent: View, recipe: Recipe) -> View:
     """Apply `recipe` to the view `parent`. The recipe's own `parent` key is ignored."""
     table, basis, transitions = parent.table, parent.basis, parent.transitions
+    numbers = parent.normalization
+    if source := reward_source(table, recipe.rewards_from):
+        rewards = source.rewards_of(table.host[source.column][: parent.commit.rows])
+        table = with_rewards(table, source, rewards)
+        basis = table if basis is parent.table else with_rewards(basis, source, rewards)
+        numbers = {key: value for key, value in numbers.items() if key != "reward"}
     if recipe.chooses_episodes:
-        chosen, train = _split(parent.table, _filter(parent.table, recipe), recipe.split)
-        table, transitions = _restrict(parent.table, chosen), _transitions_of(chosen, transitions)
-        basis = table if train is chosen else _restrict(parent.table, train)
+        whole = table
+        chosen, train = _split(whole, _filter(whole, recipe), recipe.split)
+        table, transitions = _restrict(whole, chosen), _transitions_of(chosen, transitions)
+        basis = table if train is chosen else _restrict(whole, train)
     if recipe.subsample and transitions.total:
         transitions = _subsampled(transitions, recipe.subsample)
-    transforms, is_own_basis = transforms_of(recipe, basis, parent.normalization), basis is table
+    transforms, is_own_basis = transforms_of(recipe, basis, numbers), basis is table
     table = transformed(table, transforms)
     basis = table if is_own_basis else transformed(basis, transforms)
     key = view_key(parent.generation, parent.commit.fingerprint, recipe)
@@ -165,6 +183,13 @@ def _share(fraction: float, total: int) -> int:
 
 def _filter(whole: EpisodeTable, recipe: Recipe) -> Array:
     chosen = matching_episodes(whole, recipe.where or {})
+    if not recipe.unfinished:
+        chosen = chosen[whole.spans[chosen, FLAGS] & (TERMINATED | TRUNCATED) != 0]
+        if not len(chosen):
+            raise InvalidRequest(
+                "the view is empty: unfinished=False drops every episode, since none ends in a terminal "
+                "or a time limit"
+            )
     if recipe.episodes is not None:
         if not recipe.episodes:
             raise InvalidRequest("the view is empty: its `episodes` lists none")

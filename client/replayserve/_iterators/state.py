@@ -12,7 +12,7 @@ from ..errors import FingerprintMismatch, InvalidRequest
 _DEFAULTS = {
     "order": "uniform", "rank": 0, "world_size": 1, "float32": True, "n_frames": 1, "frame_padding": "zero",
     "return_gamma": 1, "n_steps": 1, "gamma": 0.99, "reward_timing": "action", "pad_before": 0,
-    "pad_after": 0, "padding": "zero",
+    "pad_after": 0, "padding": "zero", "return_until": "end", "stride": 1, "cross_episodes": False,
 }  # fmt: skip
 
 

@@ -48,7 +48,7 @@ class PlanSource:
         self._delivery, self._asked = self._replies.delivery, asked
         self._place: Place | None = None if asked == "auto" else asked
         # Only these options decide which columns are read.
-        self._columns_key = kind, repr([options.get("fields"), options.get("offsets")])
+        self._columns_key = kind, repr([options.get("fields"), options.get("offsets"), options.get("goals")])
         self._losses = 0  # in a row
         rows.forget_removed()
         if asked == "device" and self._delivery.device.type not in ("cpu", "cuda"):
