@@ -1,11 +1,13 @@
+import sys
+
 import numpy as np
 import pytest
-import torch
 
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    torch.set_num_threads(1)
+    if torch := sys.modules.get("torch"):  # the test files that use it have imported it
+        torch.set_num_threads(1)
 
 
 @pytest.fixture

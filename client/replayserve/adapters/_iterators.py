@@ -1,6 +1,7 @@
 """Prefetching iterators behind the `sample(batch_size)` call that trainers make."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from .._iterators.iterator import BatchIterator
 from .._sampler import Sampler
 from ..dataset import Dataset
+from ._buffers import client_of
 
 Source = TypeVar("Source", bound=Sampler)
 
@@ -17,6 +19,14 @@ _MOST_OPEN = 4  # each has threads, and holds the batches that it fetched ahead
 def frozen(source: Source) -> Source:
     """A handle that goes on showing the same data if the caller appends through `source` or clips it."""
     return copy.copy(source) if isinstance(source, Dataset) else source
+
+
+def shown(dataset: Any, options: Mapping[str, Any]) -> Dataset:
+    """What a dataset's batches with these `options` are drawn from."""
+    if (fingerprint := options.get("fingerprint")) not in (None, dataset.fingerprint):
+        earlier = client_of(dataset).dataset(dataset.name, fingerprint=fingerprint)
+        dataset = earlier.view(**dataset.recipe)
+    return dataset.view(**options["view"]) if options.get("view") else frozen(dataset)
 
 
 def global_seed() -> int:
@@ -39,6 +49,14 @@ class IteratorCache:
         self._open: dict[tuple[int, int | None], BatchIterator[Any]] = {}
         self._opened = 0
 
+    @property
+    def source(self) -> Sampler:
+        return self._source
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self._options
+
     def next(self, batch_size: int, length: int | None = None, **options: Any) -> Any:
         """Return the next transitions or, with `length`, windows. A shape must keep its `options`."""
         iterator = self._open.pop((batch_size, length), None)
@@ -52,6 +70,21 @@ class IteratorCache:
                 self._open.pop(next(iter(self._open))).close()
         self._open[batch_size, length] = iterator  # last, so that the first is the least recently used
         return next(iterator)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where each iterator is, as JSON values. It suits only a cache whose `next` gets no options."""
+        iterators = [[*shape, iterator.state_dict()] for shape, iterator in self._open.items()]
+        return {"seed": self._seed, "opened": self._opened, "iterators": iterators}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore every iterator or none. It raises what `BatchIterator.load_state_dict` does."""
+        restored = {}
+        for batch_size, length, position in state["iterators"]:
+            iterator = open_iterator(self._source, batch_size, length, seed=0, **self._options)
+            iterator.load_state_dict(position)
+            restored[batch_size, length] = iterator
+        self.close()
+        self._open, self._seed, self._opened = restored, state["seed"], state["opened"]
 
     def close(self) -> None:
         while self._open:
