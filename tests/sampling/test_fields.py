@@ -188,3 +188,18 @@ def test_episodes_by_http(server, client, name):
     assert {key: rows.tolist() for key, rows in arrays.items()} == {"rewards": [5, 6]}
     refused = ["/3", "/-1", "/0?start=4", "/0?fields=x", "?limits=1", "?view=%7B"]
     assert [server.http("GET", route + path).status for path in refused] == [404, 404, 422, 422, 422, 422]
+
+
+def test_a_batch_answers_like_a_mapping_of_its_fields(client):
+    dataset = client.dataset("pendulum")
+    transitions = dataset.take([4, 2], goals={"goal": {"final": 1}})
+    for batch in (transitions, transitions.to("cpu"), dataset.take_windows([4, 2], 3)):
+        assert batch["rewards"] is batch.rewards
+        assert "rewards" in batch and "weights" not in batch and "size" not in batch
+        assert list(batch.keys()) == list(dict(batch)) == list({**batch}) == list(batch.as_dict())
+        assert len(batch) == 2
+        with pytest.raises(KeyError, match="weights"):
+            batch["weights"]
+    assert [transition.index for transition in transitions] == [4, 2]
+    assert (transitions[-1].index, transitions[np.int64(0)].index, len(transitions[:1])) == (2, 4, 1)
+    assert transitions[0] in transitions

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 import oracle
 import replayserve
 from formats.support import file_f
-from sampling.strategies import by_column, conditions, fitted_to
+from sampling.strategies import by_column, conditions, fitted_to, reward_sources
 
 bounds = st.sampled_from([[-0.5, 0.5], [None, 0.2], [0.0, None]])
 KEYS = {
+    "rewards_from": reward_sources,
+    "unfinished": st.just(False),
     "where": conditions,
     "episodes": st.sampled_from([[0], [1], [0, 2]]),
     "min_return": st.sampled_from([-3.01, 0.01]),
