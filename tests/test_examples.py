@@ -69,6 +69,20 @@ def test_a_policy_learns_action_chunks_from_a_lerobot_folder(run, tmp_path_facto
     assert number_after("after training:", output) < number_after("before training:", output) / 2
 
 
+def test_hindsight_solves_bit_flipping_through_a_buffer(run, client):
+    output = run("her_bit_flipping.py")
+    assert number_after("before training:", output) < 0.05
+    assert number_after("after training:", output) > 0.9
+    assert not [info for info in client.buffers() if info.name.startswith("bits-")]
+
+
+def test_a_goal_conditioned_policy_finds_its_way_through_a_maze(run):
+    output = run("point_maze.py")
+    assert number_after("before training:", output) < 0.2
+    # Goals from anywhere in the episode, and not only its future, get about 0.7.
+    assert number_after("after training:", output) > 0.85
+
+
 def test_two_ranks_share_each_epoch(run):
     epochs = re.findall(r"(\d+) batches a rank, loss (\S+)", run("distributed_bc.py", "--epochs=3"))
     assert [int(count) for count, _ in epochs] == [math.ceil(50 * 200 / 128 / 2)] * 3
