@@ -29,7 +29,7 @@ from .errors import (
     Unauthorized,
     Unreachable,
 )
-from .info import Info
+from .info import BufferWarning, Info
 from .transition import Transition
 from .writer import Writer
 
@@ -40,6 +40,7 @@ __all__ = [
     "BadFile",
     "BatchIterator",
     "Buffer",
+    "BufferWarning",
     "Client",
     "Closed",
     "Dataset",

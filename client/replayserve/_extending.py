@@ -9,6 +9,7 @@ from ._arrays.columns import parse_columns
 from ._arrays.nesting import flatten, in_branch, nest
 from .dataset import Dataset
 from .errors import InvalidRequest, TooLarge
+from .frame import Array
 from .info import Info
 
 _ADD_BYTES = 8 << 20
@@ -24,8 +25,11 @@ _BATCH_FIELDS = (
 
 def episodes_as_adds(
     source: Dataset, target: Info, stream: int | None, extras: Collection[str] | None
-) -> Iterator[dict[str, Any]]:
-    """Yield arguments for `add`. An empty target gets every column but `infos`, which actors seldom have."""
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield arguments for `add`, each with the cases of warnings that the server could not find by itself.
+
+    An empty target gets every column but `infos`, which actors seldom have.
+    """
     columns = source.info.columns
     skipped = _MAIN if target.columns or extras is not None else (*_MAIN, "infos")
     served = {}  # maps the field of each extra column to the column's name
@@ -63,7 +67,19 @@ def episodes_as_adds(
             given["actions"] = {name: given["actions"][:, a:b] for name, (a, b) in action_parts.items()}
         # An unfinished episode must not run on into whatever its stream gets next.
         given["timeouts"] = (given["timeouts"][:, 0] > 0) | (ends[part] & (given["terminals"][:, 0] == 0))
-        yield given | {"streams": streams[part]}
+        found = {"inner_terminals": part.start + np.flatnonzero((given["terminals"][:, 0] > 0) & ~ends[part])}
+        if part.stop >= len(indices):
+            found["steps_evicted"] = _evicted(streams, target)
+        cases = {code: {"count": len(at), "rows": at[:10].tolist()} for code, at in found.items() if len(at)}
+        yield given | {"streams": streams[part]}, cases
+
+
+def _evicted(streams: Array, target: Info) -> Array:
+    """The rows that later rows of the same source push out of their ring."""
+    n_rings = 1 if target.complete_episodes_only else target.n_streams
+    rings, size = streams % n_rings, target.capacity // n_rings
+    order = rings.argsort(kind="stable")
+    return np.sort(order[:-size][rings[order[:-size]] == rings[order[size:]]])
 
 
 def _chosen(columns: Collection[str], branches: Collection[str]) -> list[str]:

@@ -29,7 +29,7 @@ from ._sources.places import buffer_source
 from ._sources.replies import Endpoint
 from .dataset import Dataset
 from .errors import InvalidRequest, TooLarge
-from .info import Info
+from .info import Info, WarningQueue
 from .transition import Transition
 from .writer import Send, Writer
 
@@ -37,7 +37,9 @@ BUFFER_KEYS = ("name", "capacity", "columns")  # a reply without these is not a 
 
 
 class Added(NamedTuple):
-    """What an add stored. Each array has the shape `(N,)`, for its `N` steps.
+    """What an add stored. Each array has the shape `(N,)`, for its `N` rows.
+
+    A row that the setting `autoreset` dropped has -1 for both ids, and 0 for the return and the length.
 
     Attributes:
         ids: The steps' ids, which `take` and `update_priorities` know them by.
@@ -64,7 +66,8 @@ class Buffer(Sampler):
     """A handle on a replay buffer. `Client.create_buffer` and `Client.buffer` return one.
 
     A *stream* holds the steps of one environment or actor, in order. Every step has an id that is never
-    reused. The methods raise `NotFound` once the buffer has been deleted.
+    reused. The methods raise `NotFound` once the buffer has been deleted. A handle shows each of
+    `info.warnings` once, as a `BufferWarning`.
     """
 
     _default_prefetch = 0
@@ -72,12 +75,16 @@ class Buffer(Sampler):
     def __init__(self, transport: Transport, info: Mapping[str, Any]):
         self._transport, self.name = transport, info["name"]
         self._route = route("buffers", self.name)
+        self.warning_queue = WarningQueue(self.name)
         self._note(info)
 
     @property
     def info(self) -> Info:
-        """The buffer's settings, size and columns, fetched anew each time."""
-        return self._note(self._transport.request_json("GET", self._route, keys=BUFFER_KEYS))
+        """The buffer's settings, size, columns and warnings, fetched anew each time."""
+        info = self._note(self._transport.request_json("GET", self._route, keys=BUFFER_KEYS))
+        self.warning_queue.note(info.get("warnings", ()))
+        self.warning_queue.show()
+        return info
 
     def size(self) -> int:
         """The number of steps that it holds now, as `len` gives it."""
@@ -99,6 +106,7 @@ class Buffer(Sampler):
         streams: Any = None,
         priorities: Any = None,
         timeout: float | None = None,
+        reset_rows: bool = True,
     ) -> Added:
         """Store `N` steps, all of them exactly once or none. If `rewards` is one number, it is one step.
 
@@ -116,6 +124,7 @@ class Buffer(Sampler):
                 for each.
             priorities: `(N,)`, or one for all. By default, new steps get the highest priority.
             timeout: How many seconds to wait if `samples_per_insert` holds the add back; 60 by default.
+            reset_rows: False says that every row is a step, so the setting `autoreset` drops none.
 
         Raises:
             InvalidRequest: The arrays differ in length, or do not fit the buffer's columns.
@@ -125,7 +134,9 @@ class Buffer(Sampler):
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
         given |= {"streams": streams, "priorities": priorities}
-        return self._add(*buffer_rows(given, self.has_action_parts), timeout)
+        added = self._add(*buffer_rows(given, self.has_action_parts), timeout, reset_rows=reset_rows)
+        self.warning_queue.show()
+        return added
 
     def writer(
         self,
@@ -134,19 +145,20 @@ class Buffer(Sampler):
         batch_size: int = 256,
         flush_seconds: float = 0.05,
         timeout: float | None = None,
+        reset_rows: bool = True,
     ) -> Writer:
         """A `Writer`, which collects steps and sends them in the background.
 
         It sends once `batch_size` steps are waiting, or the oldest has waited `flush_seconds`. Steps go to
-        `stream` unless an add names others, and `timeout` is that of `add`.
+        `stream` unless an add names others. `timeout` and `reset_rows` are those of `add`.
 
         Raises `InvalidRequest` if the buffer has no such stream.
         """
-        return Writer(self, self._known["n_streams"], stream, batch_size, flush_seconds, timeout)
+        return Writer(self, self._known["n_streams"], stream, batch_size, flush_seconds, timeout, reset_rows)
 
-    def sender(self, timeout: float | None) -> Send:
+    def sender(self, timeout: float | None, reset_rows: bool = True) -> Send:
         """The function through which a `Writer` adds its checked rows. Actors use `add` or `writer`."""
-        return partial(self._add, timeout=timeout)
+        return partial(self._add, timeout=timeout, reset_rows=reset_rows)
 
     def has_action_parts(self) -> bool:
         """Whether its actions are joined from a dict or a tuple. It asks until the buffer has columns."""
@@ -163,11 +175,12 @@ class Buffer(Sampler):
 
         The source's episodes go to the streams in turn, or all to `stream`. `extras` names the further
         columns or branches to take. By default, those are the buffer's own or, if it has no columns yet, all
-        but `infos`.
+        but `infos`. The setting `autoreset` drops none of these steps.
         """
         if isinstance(source, Dataset):
-            for given in episodes_as_adds(source, self.info, stream, extras):
-                self._add(*buffer_rows(given, self.has_action_parts), None)
+            for given, cases in episodes_as_adds(source, self.info, stream, extras):
+                self._add(*buffer_rows(given, self.has_action_parts), None, reset_rows=False, cases=cases)
+            self.warning_queue.show()
         elif not isinstance(source, Buffer):
             raise InvalidRequest(f"extend takes a Dataset or a Buffer, not {type(source).__name__}")
         elif len(source):
@@ -220,7 +233,7 @@ class Buffer(Sampler):
         return self._transport.request_frame("POST", f"{self._route}/ids").arrays["ids"]
 
     def reset(self) -> None:
-        """Drop every step. The columns stay, and ids go on counting."""
+        """Drop every step and warning. The columns stay, and ids go on counting."""
         self._transport.request("POST", f"{self._route}/reset", headers=once())
 
     def to_dataset(self, name: str, *, overwrite: bool = False) -> Dataset:
@@ -291,6 +304,9 @@ class Buffer(Sampler):
         tuples: list[str],
         timeout: float | None,
         interrupter: Interrupter | None = None,
+        *,
+        reset_rows: bool = True,
+        cases: Mapping[str, Any] | None = None,
     ) -> Added:
         has_objects = any(rows.dtype.hasobject for rows in arrays.values())
         sent, texts = numbered(arrays) if has_objects else (arrays, {})
@@ -305,6 +321,8 @@ class Buffer(Sampler):
             identity = _Identity()
         identity.sequence += 1
         meta = {"writer": identity.writer, "sequence": identity.sequence, "tuples": tuples, **texts}
+        if not reset_rows and "warnings" in self._known:  # an older server would refuse these keys
+            meta |= {"reset_rows": False, "warnings": cases or None}
 
         def send(seconds: "float | None", wait: "Wait | None") -> frame.Frame:
             content = frame.Encoder({**meta, "timeout": seconds}, sent)
@@ -317,6 +335,7 @@ class Buffer(Sampler):
             reply = wait_in_slices(send, timeout and float(timeout), is_limited, self._transport.timeout)
         finally:
             self._idle_identities.append(identity)
+        self.warning_queue.note(reply.meta.get("warnings", ()))
         return Added(**reply.arrays)
 
     def _post(self, kind: Kind, options: dict[str, Any], extra: dict[str, Any]) -> Reply:

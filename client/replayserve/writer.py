@@ -14,6 +14,7 @@ from ._forks import ProcessBound
 from ._http.pool import Interrupter
 from .errors import Closed, InvalidRequest
 from .frame import Array
+from .info import WarningQueue
 
 _MOST_WAITING_BYTES = 16 << 20
 _MOST_WAITING_BATCHES = 16
@@ -25,7 +26,9 @@ Send = Callable[..., object]  # takes the two parts of `Rows`, and an `interrupt
 class _Destination(Protocol):
     """What a writer needs of a `Buffer`, whose module imports this one."""
 
-    def sender(self, timeout: float | None) -> Send: ...
+    warning_queue: WarningQueue
+
+    def sender(self, timeout: float | None, reset_rows: bool) -> Send: ...
     def has_action_parts(self) -> bool: ...
     def close_with(self, writer: "Writer") -> None: ...
 
@@ -45,6 +48,7 @@ class Writer:
         batch_size: int,
         flush_seconds: float,
         timeout: float | None,
+        reset_rows: bool = True,
     ):
         if stream is not None and not 0 <= stream < n_streams:
             raise InvalidRequest(f"stream is {stream}, and the buffer has streams 0 to {n_streams - 1}")
@@ -55,7 +59,8 @@ class Writer:
             )
         self._n_streams, self._stream = n_streams, 0 if n_streams == 1 else stream
         self._has_action_parts: Callable[[], bool] = buffer.has_action_parts
-        self._queue = _Queue(buffer.sender(timeout), batch_size, flush_seconds)
+        self._warnings = buffer.warning_queue
+        self._queue = _Queue(buffer.sender(timeout, reset_rows), batch_size, flush_seconds)
         self._finish = weakref.finalize(self, self._queue.finish)  # also at exit
         buffer.close_with(self)
 
@@ -102,14 +107,17 @@ class Writer:
                     "it needs a row per step"
                 )
         self._queue.put(({name: rows.copy() for name, rows in arrays.items()}, tuples))
+        self._warnings.show()
 
     def flush(self) -> None:
         """Wait until the server has acknowledged every step so far, or raise why it has not."""
         self._queue.flush()
+        self._warnings.show()
 
     def close(self) -> None:
         """Flush, and end the thread. In a forked child it does nothing: the steps are the parent's."""
         self._finish()
+        self._warnings.show()
 
     def __enter__(self) -> "Writer":
         return self

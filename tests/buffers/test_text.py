@@ -265,7 +265,7 @@ def test_only_a_buffer_that_needs_format_3_is_stored_in_it(server, client, name)
         ),
         ("DELETE FROM texts WHERE last_id = 5", "damaged", "text of step 5 is missing"),
         ("PRAGMA user_version = 2", "damaged", "tables"),
-        ("PRAGMA user_version = 4", "unreadable", "format 4, from a later release"),
+        ("PRAGMA user_version = 5", "unreadable", "format 5, from a later release"),
     ],
 )
 def test_verify_checks_the_text_of_a_journal(tmp_path, change, state, cause):

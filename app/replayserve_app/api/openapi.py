@@ -145,6 +145,7 @@ class BufferInfo(BufferSettings):
     action_parts: dict[str, list[int]]
     device: str | None
     nbytes: int
+    warnings: list[DataWarning]
 
 
 class BufferList(BaseModel):

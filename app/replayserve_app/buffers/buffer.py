@@ -13,9 +13,11 @@ from replayserve.errors import AlreadyExists, InvalidRequest, TooLarge
 from ..model import Array, Header, Recording, pieces_of
 from ..sampling.table import ReturnsToGo
 from .contents import Contents, RowAllocator, bytes_needed
+from .doubts import Doubts, with_cases
 from .options import AddOptions, BufferSettings
 from .priorities import PriorityTree
-from .steps import Add, Steps, check_add
+from .reset_rows import NO_ENDS, AfterEnds, EndedStreams
+from .steps import LABEL, Add, Steps, check_add
 
 # The last add of this many writers is remembered, to answer its retry.
 _KEPT_RECEIPTS = 4096
@@ -34,6 +36,8 @@ class Buffer:
         self.first_id = 0  # the id of the first step that was added after the last reset
         self.sampled = 0  # rows drawn since the last reset
         self.changes = 0  # counts adds and priority updates, so that a waiting draw can notice one
+        self.warnings: dict[str, dict[str, Any]] = {}  # by code; replaced, and never changed in place
+        self._ended, self._doubts = EndedStreams(), Doubts(bool(settings.autoreset))
         self._allocator, self._resize_reservation, self._reserved = allocator, reserve, 0
         self._receipts: dict[str, tuple[int, bytes]] = {}
         self._unapplied: Steps | None = None
@@ -64,6 +68,7 @@ class Buffer:
             "action_parts": header.action_parts if header else {},
             "device": contents.table.backend.device if contents else None,
             "nbytes": self.nbytes,
+            "warnings": list(self.warnings.values()),
         }
 
     def earlier_reply(self, options: AddOptions) -> bytes | None:
@@ -90,23 +95,34 @@ class Buffer:
         self._settle_reservation()  # so that this add is not refused for memory that draws have taken
         try:
             contents = self.contents or self._allocate(add.header)
-            priorities = contents.priorities.for_new_steps if contents.priorities else 0.0
-            given = None if add.priorities is None else self._tree(contents).check(add.priorities)
-            steps = contents.streams.label(add, self.next_id, priorities if given is None else given)
-            if contents.waiting:
-                contents.waiting.check(steps)
-            contents.make_room(steps, self._reserve)
+            if add.priorities is not None:
+                add.priorities = self._tree(contents).check(add.priorities)
+            after_ends = self._ended.examine(add) if options.reset_rows else NO_ENDS
+            kept, ids = self._without_reset_rows(add, after_ends)
+            steps, jumps = self._prepare(contents, kept) if kept else (None, ids[:0])
+
             state: dict[str, Any] = {} if self.contents else {"header": add.header.to_json()}
-            largest_action = contents.largest_action_with(steps)
+            largest_action = contents.largest_action_with(steps) if steps else contents.largest_action
             if largest_action > contents.largest_action:  # its step may be evicted before the next start
                 state["largest_action"] = largest_action
-            reply = _reply(steps)
+            if after_ends.changes and self.settings.autoreset:
+                state |= self._ended.as_state(after_ends.changes)
+            cases = self._doubts.cases(add, ids, jumps, after_ends)
+            if options.warnings:
+                cases |= {code: (each.count, each.rows) for code, each in options.warnings.items()}
+            warnings = with_cases(self.warnings, cases) if cases else self.warnings
+            if len(warnings) > len(self.warnings):  # later counts are saved with the other progress
+                state["warnings"] = warnings
+
+            reply = _reply(steps, ids, [warnings[code] for code in cases])
             self._record(steps, options, reply, state)
         except BaseException:
             self._settle_reservation()
             raise
         self.contents, self._unapplied, contents.largest_action = contents, steps, largest_action
-        self.next_id += len(steps.records)
+        self.warnings = warnings
+        self._ended.update(after_ends.changes)
+        self.next_id += len(steps.records) if steps else 0
         self.changes += 1
         return reply
 
@@ -144,7 +160,7 @@ class Buffer:
         return self.contents.returns_to_go(gamma, has_room)
 
     def reset(self, key: str | None) -> None:
-        """Drop all steps, but keep the columns and never reuse an id.
+        """Drop all steps and warnings, but keep the columns and never reuse an id.
 
         A retry is recognised by its `key` and does nothing, so that it cannot drop steps that were added
         since.
@@ -155,7 +171,7 @@ class Buffer:
         contents = Contents(self.settings, old.table.header, self._allocator, old) if old else None
         self._save_reset(key)
         self.contents, self.first_id, self._reset_key = contents, self.next_id, key
-        self.sampled = 0
+        self.sampled, self.warnings, self._doubts = 0, {}, Doubts(bool(self.settings.autoreset))
         self._settle_reservation()
 
     def recording(self) -> Recording:
@@ -179,6 +195,25 @@ class Buffer:
         self._reserve(bytes_needed(self.settings, header))
         return Contents(self.settings, header, self._allocator)
 
+    def _without_reset_rows(self, add: Add, after_ends: AfterEnds) -> tuple[Add | None, Array]:
+        """Return the rows to store, if there are any, and an id for each row: -1 if it is dropped."""
+        count = len(add.streams)
+        if not (self.settings.autoreset and len(after_ends.reset_rows)):
+            return add, np.arange(self.next_id, self.next_id + count)
+        rows, ids = np.delete(np.arange(count), after_ends.reset_rows), np.full(count, -1)
+        ids[rows] = np.arange(self.next_id, self.next_id + len(rows))
+        return add.take(rows) if len(rows) else None, ids
+
+    def _prepare(self, contents: Contents, add: Add) -> tuple[Steps, Array]:
+        """Return what `StreamTails.label` does, once it is certain that the steps can be applied."""
+        default = contents.priorities.for_new_steps if contents.priorities else 0.0
+        priorities = default if add.priorities is None else add.priorities
+        steps, jumps = contents.streams.label(add, self.next_id, priorities)
+        if contents.waiting:
+            contents.waiting.check(steps)
+        contents.make_room(steps, self._reserve)
+        return steps, jumps
+
     def _tree(self, contents: Contents | None) -> PriorityTree:
         if self.settings.alpha is None:
             raise InvalidRequest("priorities need a buffer made with alpha")
@@ -194,7 +229,7 @@ class Buffer:
         contents.priorities.update(rows[held], priorities[held])
         return held
 
-    def _record(self, steps: Steps, options: AddOptions, reply: bytes, state: dict[str, Any]) -> None:
+    def _record(self, steps: Steps | None, options: AddOptions, reply: bytes, state: dict[str, Any]) -> None:
         receipt = forgotten = None
         if options.writer is not None and options.sequence is not None:
             receipt = options.writer, options.sequence, self._compressor.compress(reply)
@@ -206,7 +241,7 @@ class Buffer:
             self._receipts[receipt[0]] = receipt[1:]
 
     def _save_add(
-        self, steps: Steps, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
+        self, steps: Steps | None, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
     ) -> None:
         """`DurableBuffer` overrides the three `_save_*` hooks. If this raises, the add is not made."""
 
@@ -215,13 +250,18 @@ class Buffer:
     def _save_reset(self, key: str | None) -> None: ...
 
 
-def _reply(steps: Steps) -> bytes:
-    labels = steps.records["label"]
+def _reply(steps: Steps | None, ids: Array, warnings: list[dict[str, Any]]) -> bytes:
+    """`ids` has one for each row of the add, with -1 for those that were dropped."""
+    labels = steps.records["label"] if steps else np.zeros(0, LABEL)
+    if len(labels) < len(ids):
+        stored, labels = labels, np.zeros(len(ids), LABEL)
+        labels["episode_id"] = -1
+        labels[ids >= 0] = stored
     ends = labels["terminated"] | labels["truncated"]
     arrays = {
-        "ids": labels["id"],
+        "ids": ids,
         "episode_returns": np.where(ends, labels["earned"], 0),
         "episode_lengths": (labels["timestep"] + 1) * ends,
         "episode_start_ids": labels["episode_id"],
     }
-    return frame.encode({}, arrays)
+    return frame.encode({"warnings": warnings} if warnings else {}, arrays)

@@ -3,6 +3,7 @@
 SQLite checks only its own structure, so each row ends in a checksum of its other values. Format 1 had none,
 and the rows that it wrote keep NULL there. Format 3 adds the table `texts`, and its header may have text
 columns and action parts. Only a buffer that has those is moved to it, so that earlier releases open the rest.
+Format 4 has the same tables, and is for buffers with the setting `autoreset`.
 """
 
 import sqlite3
@@ -15,7 +16,8 @@ import xxhash
 
 from replayserve.errors import BadFile, NotFound
 
-PLAIN_FORMAT, FORMAT_VERSION = 2, 3
+PLAIN_FORMAT, TEXT_FORMAT, AUTORESET_FORMAT = 2, 3, 4
+FORMAT_VERSION = AUTORESET_FORMAT
 PAGE_BYTES = 4096
 
 _TABLES = ("state", "segments", "receipts", "priorities")
@@ -30,6 +32,7 @@ _MIGRATIONS = (
     """,
     "".join(f"ALTER TABLE {table} ADD COLUMN checksum BLOB;" for table in _TABLES),
     "CREATE TABLE texts (last_id INTEGER PRIMARY KEY, strings BLOB, checksum BLOB);",
+    "",
 )
 
 

@@ -31,6 +31,8 @@ class DurableBuffer(Buffer):
         self.first_id = self.next_id = operator.index(state.get("first_id", 0))
         self.sampled = self._saved_sampled = operator.index(state.get("sampled", 0))
         self._receipts, self._reset_key = journal.receipts(), state.get("reset_key")
+        self.warnings = self._saved_warnings = dict(state.get("warnings", {}))
+        self._ended.restore(state)
         if header := stored_header(state):
             self.contents = self._allocate(header)
         journal.check_structure()  # only now, since it takes long and the buffer might not have fitted
@@ -50,7 +52,8 @@ class DurableBuffer(Buffer):
 
     @property
     def _has_unsaved_progress(self) -> bool:
-        return bool(self._unsaved_updates) or self.sampled != self._saved_sampled
+        is_counted = self.sampled == self._saved_sampled and self.warnings is self._saved_warnings
+        return bool(self._unsaved_updates) or not is_counted
 
     def upkeep(self) -> None:
         """Save priorities, delete evicted steps from the journal, and sync it."""
@@ -74,7 +77,7 @@ class DurableBuffer(Buffer):
         return super()._allocate(header)
 
     def _save_add(
-        self, steps: Steps, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
+        self, steps: Steps | None, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
     ) -> None:
         if "header" in state:
             self._journal.prepare_for(Header.from_json(state["header"]))
@@ -86,7 +89,7 @@ class DurableBuffer(Buffer):
     def _save_reset(self, key: str | None) -> None:
         largest_action = self.contents.largest_action if self.contents else 0
         state = {"sampled": 0, "reset_key": key, "largest_action": largest_action, "drawn_shape": EVERY_STEP}
-        self._journal.clear(self.next_id, state)
+        self._journal.clear(self.next_id, state | {"warnings": {}})
         self._saved_sampled = 0
         self._unsaved_updates.clear()
 
@@ -98,9 +101,10 @@ class DurableBuffer(Buffer):
             rows = contents.rings.used_rows()
             updates[:] = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
         shape = contents.priorities.drawn_shape if contents.priorities else EVERY_STEP
-        journal.save({"sampled": self.sampled, "drawn_shape": shape}, updates, replace_updates=replace)
+        state = {"sampled": self.sampled, "drawn_shape": shape, "warnings": self.warnings}
+        journal.save(state, updates, replace_updates=replace)
         updates.clear()
-        self._saved_sampled = self.sampled
+        self._saved_sampled, self._saved_warnings = self.sampled, self.warnings
 
     def _replay(self, contents: Contents, state: dict[str, Any]) -> None:
         contents.largest_action = state.get("largest_action", 0)

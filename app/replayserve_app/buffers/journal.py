@@ -28,14 +28,17 @@ from ..schema import check_stored_header
 from ..store.disk import sync_path
 from .buffer import Receipt
 from .database import (
-    FORMAT_VERSION,
+    AUTORESET_FORMAT,
     PAGE_BYTES,
+    PLAIN_FORMAT,
+    TEXT_FORMAT,
     check_structure,
     checked_rows,
     connect,
     migrate,
     with_checksum,
 )
+from .options import BufferSettings
 from .ownership import JournalLock, lock_path, owned_elsewhere
 from .steps import Steps, record_dtypes, text_columns
 
@@ -55,14 +58,19 @@ def remove_journal(path: Path) -> None:
         file.unlink(missing_ok=True)
 
 
-def create_journal(path: Path, state: dict[str, Any]) -> None:
+def create_journal(path: Path, settings: BufferSettings, key: str | None) -> None:
     """Create a journal atomically, so that one without settings is certain to be damaged."""
+    # Earlier releases refuse a setting that they do not know, even if it is None.
+    state = {
+        "settings": settings.model_dump(exclude=None if settings.autoreset else {"autoreset"}),
+        "key": key,
+    }
     draft = path.with_suffix(".draft")
     try:
         remove_journal(draft)
         remove_journal(path)  # an interrupted deletion may have left its write-ahead log
         with closing(connect(draft, is_new=True)) as database:
-            migrate(database)
+            migrate(database, AUTORESET_FORMAT if settings.autoreset else PLAIN_FORMAT)
             with database:
                 _set_state(database, state)
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -126,7 +134,7 @@ class Journal:
     def prepare_for(self, header: Header) -> None:
         """Move to a format that can hold such steps. Call this before an add stores the header."""
         if header.format_version > 1:
-            migrate(self._db, FORMAT_VERSION)
+            migrate(self._db, TEXT_FORMAT)
         self._note_tables(header)
 
     def state(self) -> dict[str, Any]:
@@ -181,11 +189,19 @@ class Journal:
             yield np.frombuffer(ids, "<i8"), np.frombuffer(priorities, "<f8")
 
     def add(
-        self, steps: Steps, add_id: int, state: dict[str, Any], receipt: Receipt | None, forgotten: str | None
+        self,
+        steps: Steps | None,
+        add_id: int,
+        state: dict[str, Any],
+        receipt: Receipt | None,
+        forgotten: str | None,
     ) -> None:
-        """Store an add in one transaction. The receipt of the writer `forgotten` is deleted to make room."""
+        """Store an add in one transaction. The receipt of the writer `forgotten` is deleted to make room.
+
+        `steps` is None if all of the add's rows were dropped.
+        """
         segments, texts = [], []
-        for part in steps.by_stream():
+        for part in steps.by_stream() if steps else ():
             last_id = int(part.records["label"]["id"][-1])
             segments.append(with_checksum(last_id, add_id, part.records.tobytes(), part.finals.tobytes()))
             if part.texts:
@@ -203,9 +219,11 @@ class Journal:
                 self._db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", row)
             if forgotten:
                 self._db.execute("DELETE FROM receipts WHERE writer = ?", (forgotten,))
-        self._journal_lock.note_progress(self._first_id, segments[-1][0] + 1)
-        self._last_ids.extend(segment[0] for segment in segments)
-        self.unsynced_bytes += steps.records.nbytes + steps.finals.nbytes + 3 * PAGE_BYTES
+        self.unsynced_bytes += 3 * PAGE_BYTES
+        if steps:
+            self._journal_lock.note_progress(self._first_id, segments[-1][0] + 1)
+            self._last_ids.extend(segment[0] for segment in segments)
+            self.unsynced_bytes += steps.records.nbytes + steps.finals.nbytes
 
     def save(self, state: dict[str, Any], updates: list[tuple[Array, Array]], replace_updates: bool) -> None:
         """Store `state`, and append `updates` to the log of priorities or replace the log with them."""

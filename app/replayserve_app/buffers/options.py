@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
+from ..model import Warnings
 from ..sampling.options import Draw, TransitionContent, WindowContent
 from ..sampling.recipe import Index, Strict
 
@@ -23,6 +24,9 @@ class BufferSettings(Strict):
     )
     slack: float = Field(1024, ge=0, description="How many rows sampling may be ahead of that, or behind.")
     durable: bool = Field(True, description="Keep acknowledged steps through a crash or a restart.")
+    autoreset: Literal["next_step"] | None = Field(
+        None, description="Drop the row that a Gymnasium vector environment emits after an episode's end."
+    )
 
     @property
     def n_rings(self) -> int:
@@ -51,11 +55,20 @@ class WaitOptions(Strict):
     )
 
 
+class SourceCases(Strict):
+    """Cases of a warning that only the sender can see, since it knows the whole source."""
+
+    count: Index = Field(ge=1)
+    rows: list[Index] = Field(max_length=Warnings.MAX_ROWS)
+
+
 class AddOptions(WaitOptions):
     """The `meta` of an add."""
 
     writer: str | None = Field(None, min_length=1, max_length=128)
     sequence: Index | None = None
+    reset_rows: bool = Field(True, description="False says that every row is a step, so none is dropped.")
+    warnings: dict[Literal["inner_terminals", "steps_evicted"], SourceCases] | None = None
 
     @model_validator(mode="after")
     def _check_pair(self) -> "AddOptions":

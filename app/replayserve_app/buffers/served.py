@@ -96,7 +96,7 @@ class ServedBuffers:
                     undo.callback(lock.release)
                     self._check_free(name)  # another server may have made it, and stopped, just now
                     undo.callback(remove_journal, path)
-                    create_journal(path, {"settings": settings.model_dump(), "key": key})
+                    create_journal(path, settings, key)
                     journal = Journal(path, lock)
                     undo.callback(journal.disconnect)
                     buffer = DurableBuffer(journal, self._allocator, reserve)

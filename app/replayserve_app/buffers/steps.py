@@ -132,6 +132,14 @@ class Add:
     streams: Array  # int64
     priorities: Array | None
 
+    def take(self, rows: Array) -> "Add":
+        columns, following = (
+            {name: values[rows] for name, values in side.items()}
+            for side in (self.columns, self.next_observations)
+        )
+        priorities = None if self.priorities is None else self.priorities[rows]
+        return Add(self.header, columns, following, self.timeouts[rows], self.streams[rows], priorities)
+
 
 def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, header: Header | None) -> Add:
     """Validate an add's arrays against `header`, which is None for the buffer's first add."""

@@ -12,6 +12,13 @@ from .steps import LABEL, Add, Steps, record_dtypes, text_columns
 _RUN_OVERHEAD_BYTES = 400  # the Python objects around the waiting steps of one add
 
 
+def previous_rows(streams: Array) -> Array:
+    """For each row of an add, the row before it in its stream, or -1."""
+    previous = np.empty(len(streams), np.int64)
+    ring_kernels.link_streams(streams, streams.argsort(kind="stable"), previous)
+    return previous
+
+
 class StreamTails:
     def __init__(self, header: Header, n_streams: int):
         self._record, self._final = record_dtypes(header)
@@ -21,8 +28,11 @@ class StreamTails:
         self._newest["terminated"] = True
         self._expected = np.zeros(n_streams, self._final)
 
-    def label(self, add: Add, first_id: int, priorities: Array | float) -> Steps:
-        """Label the add's rows as steps. This changes no state, so the add can still be refused."""
+    def label(self, add: Add, first_id: int, priorities: Array | float) -> tuple[Steps, Array]:
+        """Label the add's rows as steps, and give the ids of those that start an episode by a jump.
+
+        This changes no state, so the add can still be refused.
+        """
         count = len(add.streams)
         records = np.empty(count, self._record)
         texts = {}
@@ -31,13 +41,13 @@ class StreamTails:
                 texts[name], records["/" + name] = rows, 0
             elif name != "terminals":
                 records["/" + name] = rows
-        previous = np.empty(count, np.int64)
-        ring_kernels.link_streams(add.streams, add.streams.argsort(kind="stable"), previous)
+        previous = previous_rows(add.streams)
+        jumps = self._jumps(add, previous)
         labels = np.zeros(count, LABEL)
         labels["priority"] = priorities
         rewards = records["/rewards"].astype(np.float64)
         ring_kernels.label_steps(
-            add.streams, previous, self._jumps(add, previous), rewards, add.columns["terminals"],
+            add.streams, previous, jumps, rewards, add.columns["terminals"],
             add.timeouts, self._newest, first_id, labels,
         )  # fmt: skip
         records["label"] = labels
@@ -45,7 +55,7 @@ class StreamTails:
         finals = np.empty(len(tails), self._final)
         for name, rows in add.next_observations.items():
             finals["/" + name] = rows[tails]
-        return Steps(records, finals, texts)
+        return Steps(records, finals, texts), jumps.nonzero()[0] + first_id
 
     def advance(self, steps: Steps) -> None:
         labels = steps.labels()

@@ -36,7 +36,8 @@ async def add(name: Name, request: Request) -> FrameReply:
 
     It may have `timeouts`, `streams`, `priorities` and `extras/<name>`, and `actions/<part>` in place of
     `actions`. Text is numbers, with their strings in `meta.texts`. With `writer` and `sequence` in its
-    `meta`, a retry is stored once.
+    `meta`, a retry is stored once. A row that the setting `autoreset` drops gets the id -1, and none is
+    dropped if `meta.reset_rows` is false. The reply's `meta.warnings` has those that the add gave cause for.
     """
     service = service_of(request)
     shared, admission = await service.buffer(name), context_of(request).admission
