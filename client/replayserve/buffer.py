@@ -2,15 +2,16 @@
 
 import uuid
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import Unpack
 
-from . import frame
+from . import _recipes, frame
 from ._arrays.columns import image_shapes
 from ._arrays.steps import MOST_TEXT_BYTES, as_array, buffer_rows, text_bytes
 from ._arrays.texts import numbered
@@ -30,6 +31,7 @@ from ._sources.replies import Endpoint
 from .dataset import Dataset
 from .errors import InvalidRequest, TooLarge
 from .info import Info, WarningQueue
+from .options import BufferViewOptions
 from .transition import Transition
 from .writer import Send, Writer
 
@@ -68,12 +70,23 @@ class Buffer(Sampler):
     A *stream* holds the steps of one environment or actor, in order. Every step has an id that is never
     reused. The methods raise `NotFound` once the buffer has been deleted. A handle shows each of
     `info.warnings` once, as a `BufferWarning`.
+
+    Attributes:
+        recipe: The keys of its view, which are empty for the steps as they were added.
     """
 
     _default_prefetch = 0
 
-    def __init__(self, transport: Transport, info: Mapping[str, Any]):
+    def __init__(
+        self,
+        transport: Transport,
+        info: Mapping[str, Any],
+        recipe: Mapping[str, Any] | None = None,
+        parents_updates: Callable[[], Updates] | None = None,
+    ):
         self._transport, self.name = transport, info["name"]
+        self.recipe, self._parents_updates = dict(recipe or {}), parents_updates
+        self._pin = {"view": self.recipe} if recipe else {}
         self._route = route("buffers", self.name)
         self.warning_queue = WarningQueue(self.name)
         self._note(info)
@@ -81,10 +94,26 @@ class Buffer(Sampler):
     @property
     def info(self) -> Info:
         """The buffer's settings, size, columns and warnings, fetched anew each time."""
-        info = self._note(self._transport.request_json("GET", self._route, keys=BUFFER_KEYS))
+        info = self._note(self._transport.request_json("GET", self._route, query=self._pin, keys=BUFFER_KEYS))
         self.warning_queue.note(info.get("warnings", ()))
         self.warning_queue.show()
         return info
+
+    def view(self, **recipe: Unpack[BufferViewOptions]) -> "Buffer":
+        """A handle on the same buffer whose batches are transformed. What it adds is stored as it is given.
+
+        Args:
+            **recipe: The keys of `Dataset.view` that need no statistics: `rewards_from`, `reward_clip`,
+                `reward_scale`, `reward_shift` and `action_clip`, and the four that normalise, with numbers
+                such as those in a dataset's `info.normalization`.
+
+        Raises:
+            InvalidRequest: A key is wrong, or needs statistics. Whether the keys fit the columns of a buffer
+                that has had no add shows only when a batch is drawn.
+        """
+        view = self._with(recipe)
+        len(view)  # the server checks the recipe
+        return view
 
     def size(self) -> int:
         """The number of steps that it holds now, as `len` gives it."""
@@ -237,13 +266,13 @@ class Buffer(Sampler):
         self._transport.request("POST", f"{self._route}/reset", headers=once())
 
     def to_dataset(self, name: str, *, overwrite: bool = False) -> Dataset:
-        """Store the steps as a dataset, oldest episode first, and return a handle on it.
+        """Store the steps that it shows as a dataset, oldest episode first, and return a handle on it.
 
         Raises:
             AlreadyExists: The name is taken, and `overwrite` was not given.
             InvalidRequest: The buffer is empty.
         """
-        content, path = {"name": name, "overwrite": overwrite}, f"{self._route}/to_dataset"
+        content, path = {"name": name, "overwrite": overwrite, **self._pin}, f"{self._route}/to_dataset"
         return Dataset(self._transport, self._transport.store_dataset("POST", path, content))
 
     @contextmanager
@@ -261,21 +290,29 @@ class Buffer(Sampler):
         self._transport.delete(self._route)
 
     def batch_source(self, kind: Kind, options: Mapping[str, Any], device: Any = None) -> BatchSource:
-        # `flush` looks the updates up anew, since a forked child has its own.
+        options = dict(options)
+        if recipe := options.pop("view", None):
+            return self._with(recipe).batch_source(kind, options, device)
         endpoint = Endpoint(
-            self, self._transport, self._post, lambda: self._images, flush=lambda: self._updates.flush()
+            self,
+            self._transport,
+            self._post,
+            lambda: self._images,
+            self._pin,
+            flush=lambda: self._updates.flush(),  # looked up anew, since a forked child has its own
         )
-        return buffer_source(endpoint, kind, dict(options), device)
+        return buffer_source(endpoint, kind, options, device)
 
     def neighbour(self, index: int, direction: int) -> Transition | None:
         found = self._links("prev" if direction < 0 else "next", [index])
         return None if found[0] == index else self.take(found)[0]
 
     def __repr__(self) -> str:
-        return f"Buffer({self.name!r}, capacity={self._known['capacity']:,})"
+        view = f", view={self.recipe!r:.200}" if self.recipe else ""
+        return f"Buffer({self.name!r}, capacity={self._known['capacity']:,}{view})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Buffer, (self._transport, self._known)
+        return Buffer, (self._transport, self._known, self.recipe)
 
     @per_process
     def _idle_identities(self) -> deque[_Identity]:
@@ -283,9 +320,18 @@ class Buffer(Sampler):
 
     @per_process
     def _updates(self) -> Updates:
+        """A view shares its parent's, so that a draw from either sees the updates made through the other."""
+        if self._parents_updates:
+            return self._parents_updates()
         updates = Updates(self._transport, self._route)
         self._transport.close_with(updates)
         return updates
+
+    def _with(self, recipe: Mapping[str, Any]) -> "Buffer":
+        recipe = _recipes.combined(self.recipe, _recipes.given_keys(recipe))
+        view = Buffer(self._transport, self._known, recipe, lambda: self._updates)
+        view.warning_queue = self.warning_queue
+        return view
 
     def _note(self, info: Mapping[str, Any]) -> Info:
         self._known = Info(info)

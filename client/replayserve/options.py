@@ -113,6 +113,21 @@ class ViewOptions(TypedDict, total=False):
     eps: float | None
 
 
+class BufferViewOptions(TypedDict, total=False):
+    """The keys of `ViewOptions` that a replay buffer takes. Those that normalise need given numbers."""
+
+    parent: Mapping[str, Any] | None
+    rewards_from: str | Sequence[str | int] | None
+    reward_clip: Bounds | None
+    reward_normalize: Numbers | None
+    reward_scale: float | None
+    reward_shift: float | None
+    observation_normalize: Numbers | None
+    action_normalize: Numbers | None
+    normalize: Mapping[str, Numbers] | None
+    action_clip: Bounds | None
+
+
 class CommonOptions(TypedDict, total=False):
     """Options of every sampling method.
 

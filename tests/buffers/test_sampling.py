@@ -30,7 +30,7 @@ recipes = st.just({}) | st.fixed_dictionaries(
         "action_clip": bounds,
     },
 )
-chains = st.lists(recipes, max_size=0)
+chains = st.lists(recipes, max_size=2)
 
 
 @dataclass

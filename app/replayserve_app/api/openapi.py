@@ -30,7 +30,7 @@ class PinQuery(Query):
     )
 
 
-class ViewQuery(PinQuery):
+class RecipeQuery(Query):
     view: str | None = Field(
         None, description="A view's recipe, as JSON.", examples=['{"top_fraction": 0.1}']
     )
@@ -40,6 +40,10 @@ class ViewQuery(PinQuery):
             return parse(Recipe, self.view) if self.view else None
         except InvalidRequest as error:
             raise InvalidRequest(f"view: {error}") from None
+
+
+class ViewQuery(RecipeQuery, PinQuery):
+    pass
 
 
 class ProblemDocument(BaseModel):
@@ -146,6 +150,7 @@ class BufferInfo(BufferSettings):
     device: str | None
     nbytes: int
     warnings: list[DataWarning]
+    normalization: dict[str, Any] = Field({}, description="Only with a view: its shifts and scales.")
 
 
 class BufferList(BaseModel):

@@ -11,7 +11,9 @@ from replayserve import frame
 from replayserve.errors import AlreadyExists, InvalidRequest, TooLarge
 
 from ..model import Array, Header, Recording, pieces_of
-from ..sampling.table import ReturnsToGo
+from ..sampling.options import ReturnRule
+from ..sampling.recipe import Recipe
+from ..sampling.table import EpisodeTable, ReturnsToGo
 from .contents import Contents, RowAllocator, bytes_needed
 from .doubts import Doubts, with_cases
 from .options import AddOptions, BufferSettings
@@ -148,7 +150,7 @@ class Buffer:
             self._save_update(ids[held], priorities[held])
         return {"applied": applied, "stale": len(ids) - applied}
 
-    def returns_to_go(self, gamma: float) -> ReturnsToGo:
+    def returns_to_go(self, table: EpisodeTable, rule: ReturnRule) -> ReturnsToGo:
         assert self.contents, "steps have been drawn"
 
         def has_room(nbytes: int) -> bool:
@@ -157,7 +159,7 @@ class Buffer:
                 return True
             return False
 
-        return self.contents.returns_to_go(gamma, has_room)
+        return self.contents.returns_to_go(table, rule, has_room)
 
     def reset(self, key: str | None) -> None:
         """Drop all steps and warnings, but keep the columns and never reuse an id.
@@ -174,10 +176,10 @@ class Buffer:
         self.sampled, self.warnings, self._doubts = 0, {}, Doubts(bool(self.settings.autoreset))
         self._settle_reservation()
 
-    def recording(self) -> Recording:
+    def recording(self, recipe: Recipe | None) -> Recording:
         if self.contents is None or not self.size:
             raise InvalidRequest("the buffer is empty, so there is no dataset to make")
-        table = self.contents.episodes()
+        table = self.contents.episodes(recipe)
         return Recording(table.header, pieces_of(table), self.size)
 
     def close(self, *, remove_journal: bool = False) -> None:

@@ -1,9 +1,9 @@
 """The steps that a buffer holds in memory, once its first add has fixed the columns."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from replayserve._gather.base import DeviceFull, LocalBackend
 from replayserve.errors import TooLarge
 
 from ..model import Array, Column, Header, is_observation
+from ..sampling.options import ReturnRule
+from ..sampling.recipe import Recipe
 from ..sampling.spans import LENGTH
 from ..sampling.table import EpisodeTable, ReturnsToGo
 from . import priorities, rings
@@ -20,6 +22,7 @@ from .rings import Rings
 from .steps import LABEL, Steps, text_columns
 from .streams import StreamTails, UnfinishedEpisodes
 from .strings import StringPool
+from .views import Views
 
 _KEPT_RETURNS = 4
 
@@ -58,7 +61,7 @@ class Contents:
         self.waiting = UnfinishedEpisodes(capacity) if settings.complete_episodes_only else None
         self.priorities = None if settings.alpha is None else Priorities(self.rings, settings.alpha)
         self.largest_action: int = replaced.largest_action if replaced else 0
-        self._returns: dict[Any, ReturnsToGo] = {}
+        self._returns: dict[Hashable, ReturnsToGo] = {}
         self._pool, texts = StringPool(), text_columns(header)
         host = {
             name: np.zeros(capacity, header.columns[name].dtype) for name in ("rewards", "terminals", *texts)
@@ -86,6 +89,7 @@ class Contents:
             texts=dict.fromkeys(texts, self._pool.strings),
             has_whole_episodes=settings.complete_episodes_only,
         )
+        self.views = Views(self.table, self.rings)
 
     @property
     def action_size(self) -> int:
@@ -144,25 +148,28 @@ class Contents:
         in_rings = self.rings.find(last_ids) >= 0
         return in_rings if self.waiting is None else in_rings | self.waiting.holds(last_ids)
 
-    def returns_to_go(self, key: Any, has_room: Callable[[int], bool]) -> ReturnsToGo:
-        """Return the cache for `key`, which is a table's `reward_key` and a `ReturnRule`.
+    def returns_to_go(
+        self, table: EpisodeTable, rule: ReturnRule, has_room: Callable[[int], bool]
+    ) -> ReturnsToGo:
+        """Return the cache for the rewards that `table` shows, which is the buffer's own or a view's.
 
         Without room for another it replaces the oldest, and never fails.
         """
+        key = table.reward_key, rule
         if key not in self._returns:
-            table = ReturnsToGo(2 * self.rings.capacity, key[1])
-            is_full = len(self._returns) >= _KEPT_RETURNS or not has_room(self.nbytes + table.nbytes)
+            returns = ReturnsToGo(2 * self.rings.capacity, rule)
+            is_full = len(self._returns) >= _KEPT_RETURNS or not has_room(self.nbytes + returns.nbytes)
             if is_full and self._returns:
                 del self._returns[next(iter(self._returns))]
-            self._returns[key] = table
+            self._returns[key] = returns
         return self._returns[key]
 
-    def episodes(self) -> EpisodeTable:
+    def episodes(self, recipe: Recipe | None) -> EpisodeTable:
         """Return a table of just the episodes that are held, oldest first, valid until the next write."""
-        spans = self.rings.live_spans()
+        table, spans = self.views.get(recipe), self.rings.live_spans()
         return replace(
-            self.table,
-            header=replace(self.table.header, action_size=self.action_size),
+            table,
+            header=replace(table.header, action_size=self.action_size),
             spans=spans,
             first_rewards=np.zeros(len(spans)),
             longest=int(spans[:, LENGTH].max()),
@@ -174,7 +181,7 @@ class Contents:
         return min(self.rings.episodes + waiting + new, self.rings.capacity)
 
     def _nbytes(self, episodes: int, waiting_bytes: int) -> int:
-        nbytes = self._bytes_when_full + waiting_bytes + self._pool.nbytes
+        nbytes = self._bytes_when_full + waiting_bytes + self._pool.nbytes + self.views.nbytes
         nbytes += (episodes - self._episodes_included) * self._episode_bytes
         for returns in self._returns.copy().values():
             nbytes += returns.nbytes
@@ -212,6 +219,7 @@ class Contents:
             self._pool.release(numbers[rows])
             numbers[rows] = records["/" + name]
         self.table.rewards[rows], self.table.terminals[rows] = records["/rewards"], labels["terminated"]
+        self.views.note_written(rows)
         if self.priorities:
             self.priorities.write(rows, labels["priority"].copy())
         for returns in self._returns.values():

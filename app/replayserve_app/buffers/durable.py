@@ -88,8 +88,8 @@ class DurableBuffer(Buffer):
 
     def _save_reset(self, key: str | None) -> None:
         largest_action = self.contents.largest_action if self.contents else 0
-        state = {"sampled": 0, "reset_key": key, "largest_action": largest_action, "drawn_shape": EVERY_STEP}
-        self._journal.clear(self.next_id, state | {"warnings": {}})
+        state = {"sampled": 0, "reset_key": key, "largest_action": largest_action}
+        self._journal.clear(self.next_id, state | {"drawn_shape": EVERY_STEP.to_json(), "warnings": {}})
         self._saved_sampled = 0
         self._unsaved_updates.clear()
 
@@ -101,7 +101,7 @@ class DurableBuffer(Buffer):
             rows = contents.rings.used_rows()
             updates[:] = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
         shape = contents.priorities.drawn_shape if contents.priorities else EVERY_STEP
-        state = {"sampled": self.sampled, "drawn_shape": shape, "warnings": self.warnings}
+        state = {"sampled": self.sampled, "drawn_shape": shape.to_json(), "warnings": self.warnings}
         journal.save(state, updates, replace_updates=replace)
         updates.clear()
         self._saved_sampled, self._saved_warnings = self.sampled, self.warnings

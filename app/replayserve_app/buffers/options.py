@@ -1,12 +1,15 @@
 """A buffer's settings, and the options of requests to it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ..model import Warnings
 from ..sampling.options import Draw, TransitionContent, WindowContent
-from ..sampling.recipe import Index, Strict
+from ..sampling.recipe import Index, Recipe, Strict
+from .views import check_recipe
+
+BufferRecipe = Annotated[Recipe, AfterValidator(check_recipe)]
 
 
 class BufferSettings(Strict):
@@ -79,6 +82,7 @@ class AddOptions(WaitOptions):
 
 class BufferDraw(Draw, WaitOptions):
     order: Literal["uniform"] = "uniform"
+    view: BufferRecipe | None = Field(None, description="Transforms that need no statistics.")
     beta: float | None = Field(None, ge=0, le=100, description="Add importance `weights`, (p / p_min)^-beta.")
     full_stacks_only: bool = Field(False, description="Draw only steps whose frame stack needs no padding.")
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class BufferPopulation:
             raise NothingToDraw
         self._buffer, self._request = buffer, request
         self._rings, self._priorities = buffer.contents.rings, buffer.contents.priorities
-        self.table, self.total = buffer.contents.table, buffer.size
+        self.table, self.total = buffer.contents.views.get(request.view), buffer.size
         self.masses: Masses | None = self._priorities.steps if self._priorities else None
         shape = self._shape = _shape_of(request)
         self._pad, self._per_round = shape.pad_before, request.count
@@ -76,7 +75,7 @@ class BufferPopulation:
         return self._rings.run_on(picks.episodes, picks.steps, length)
 
     def returns_to_go(self, rule: ReturnRule) -> ReturnsToGo:
-        return self._buffer.returns_to_go(cast(float, (self.table.reward_key, rule)))
+        return self._buffer.returns_to_go(self.table, rule)
 
     def estimate(self, rows: int, *, has_returns: bool) -> tuple[int, float]:
         work = rows * _PRIORITIZED_WORK if self._priorities else rows

@@ -23,6 +23,10 @@ class ItemShape(NamedTuple):
     stride: int = 1
     crosses: bool = False  # if so, `shortest_episode` is the rows that its ring needs from a window's start
 
+    def to_json(self) -> list[int]:
+        """Leave out the last two fields if they have their defaults, as earlier releases know only three."""
+        return list(self if self != ItemShape(*self[:3]) else self[:3])
+
 
 EVERY_STEP = ItemShape(0, 0, 1)
 

@@ -57,7 +57,7 @@ class BatchSource(Protocol):
 
     kind: Kind
     options: Mapping[str, Any]
-    pin: Mapping[str, Any]  # the `fingerprint` and `view` of a dataset; empty for a buffer
+    pin: Mapping[str, Any]  # a dataset's `fingerprint`, and the `view` if there is one
     transport: Transport
 
     @property

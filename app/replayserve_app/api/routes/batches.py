@@ -159,6 +159,9 @@ async def _draw_when_possible(
     while True:
         if not options.indices:
             await shared.wait_to_sample(options.count, deadline, start_waiting)
+        contents = shared.buffer.contents
+        if options.view and contents and not contents.views.peek(options.view):
+            await service_of(request).gather(contents.views.get, options.view)
         body_bytes = admission.running.held(request.scope)
         try:
             return await _reply(request, BufferPopulation(shared.buffer, options), options, meta)

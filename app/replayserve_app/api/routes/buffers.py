@@ -1,22 +1,27 @@
 """Routes for whole replay buffers: listing, creating, resetting, deleting, and storing as a dataset."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from replayserve.errors import BadFile, DiskFull, TooLarge
 
 from ...buffers.buffer import Buffer
-from ...buffers.options import BufferSettings
+from ...buffers.options import BufferRecipe, BufferSettings
 from ...buffers.shared import SharedBuffer
+from ...buffers.views import check_recipe, normalization_of
 from ..bodies import idempotency_key, read_json
 from ..context import context_of, service_of
-from ..openapi import BufferInfo, BufferList, DatasetInfo, Name, body
+from ..openapi import BufferInfo, BufferList, DatasetInfo, Name, RecipeQuery, body
 from ..replies import json_reply
 from .transfers import Target, created, destination_of, scratch_folder
 
 router = APIRouter(prefix="/v1/buffers", tags=["buffers"])
+
+
+class BufferTarget(Target):
+    view: BufferRecipe | None = None
 
 
 def _info(shared: SharedBuffer) -> dict[str, Any]:
@@ -53,8 +58,15 @@ async def create_buffer(name: Name, request: Request) -> Response:
 
 
 @router.get("/{name}", response_model=BufferInfo)
-async def get_buffer(name: Name, request: Request) -> Response:
-    return json_reply(_info(await service_of(request).buffer(name)))
+async def get_buffer(name: Name, query: Annotated[RecipeQuery, Query()], request: Request) -> Response:
+    """With a `view`, it checks that, and adds its `normalization`."""
+    service = service_of(request)
+    shared, recipe = await service.buffer(name), query.recipe()
+    info, contents = _info(shared), shared.buffer.contents
+    if recipe and check_recipe(recipe):
+        numbers = await service.look_up(normalization_of, contents.table, recipe) if contents else {}
+        info["normalization"] = numbers
+    return json_reply(info)
 
 
 @router.delete("/{name}", status_code=204)
@@ -82,11 +94,12 @@ async def reset(name: Name, request: Request) -> Response:
     "/{name}/to_dataset",
     status_code=201,
     response_model=DatasetInfo,
-    openapi_extra=body(Target, plain={"name": "run-1"}),
+    openapi_extra=body(BufferTarget, plain={"name": "run-1"}),
 )
 async def to_dataset(name: Name, request: Request) -> Response:
     """Store the steps as a dataset, oldest episode first. Other requests to the buffer wait meanwhile."""
-    context, service, target = context_of(request), service_of(request), await read_json(request, Target)
+    context, service = context_of(request), service_of(request)
+    target = await read_json(request, BufferTarget)
     shared, destination = await service.buffer(name), destination_of(request, target.name, target.overwrite)
     if await service.look_up(destination.is_pending):
         async with (
@@ -95,5 +108,7 @@ async def to_dataset(name: Name, request: Request) -> Response:
             context.jobs.slot(request, ("dataset", target.name)),
             shared.long_turn() as buffer,
         ):
-            await context.jobs.run(request, lambda: destination.store(buffer.recording(), scratch), scratch)
+            await context.jobs.run(
+                request, lambda: destination.store(buffer.recording(target.view), scratch), scratch
+            )
     return await created(service, target.name)
