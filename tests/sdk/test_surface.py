@@ -46,6 +46,16 @@ def test_every_order_has_a_selector():
     assert set(get_args(options.Order)) == set(ORDERS)
 
 
+def public_adapter_code():
+    """Read as text, since their libraries may be absent. Of a package, only what it exports is public."""
+    for path in (SDK / "adapters").glob("[!_]*.py"):
+        yield path, ast.parse(path.read_text()).body
+    for path in (SDK / "adapters").glob("[!_]*/_*.py"):
+        exports = path.with_name("__init__.py").read_text().partition("__all__")[2]
+        nodes = ast.parse(path.read_text()).body
+        yield path, [node for node in nodes if isinstance(node, ast.ClassDef) and f'"{node.name}"' in exports]
+
+
 def test_every_public_class_and_member_has_a_docstring():
     missing = []
     for name in replayserve.__all__:
@@ -57,8 +67,8 @@ def test_every_public_class_and_member_has_a_docstring():
                 is_code = inspect.isroutine(value) or isinstance(value, property)
                 if is_code and not member.startswith("_") and not inspect.getdoc(value):
                     missing.append(f"{name}.{member}")
-    for path in (SDK / "adapters").glob("[!_]*.py"):  # read as text, since their libraries may be absent
-        for node in ast.parse(path.read_text()).body:
+    for path, nodes in public_adapter_code():
+        for node in nodes:
             for each in [node, *node.body] if getattr(node, "name", "_")[0] != "_" else ():
                 if getattr(each, "name", "_")[0] != "_" and not ast.get_docstring(each):
                     missing.append(f"{path.stem}.{each.name}")
