@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays.columns import Column, is_observation, parse_columns
 from .._arrays.nesting import nest
-from .._arrays.steps import named_arrays
+from .._arrays.steps import as_array, named_arrays
 from .._sampler import Sampler
 from ..buffer import Buffer
 from ..errors import InvalidRequest
@@ -47,18 +47,19 @@ class StepWriter:
         rows = {name: value[None] for name, value in arrays.items()}
         self._send(rows | {"streams": _FIRST_STREAM}, tuples)
 
-    def add(self, **steps: Any) -> Array:
+    def add(self, *, reset_rows: bool = False, **steps: Any) -> Array:
         """Store steps, given as `Buffer.add` takes `N` of them, and return their ids.
 
         Floats take the dtype of their column. Further columns that the steps lack get zeros or empty text.
+        Most libraries give only true steps, so the buffer's `autoreset` applies only with `reset_rows`.
         """
-        return self._send(*named_arrays(steps))
+        return self._send(*named_arrays(steps), reset_rows)
 
     def __getstate__(self) -> dict[str, Any]:
         _buffers.keep(self.buffer)  # the pickle refers to it
         return self.__dict__
 
-    def _send(self, arrays: dict[str, Array], tuples: list[str]) -> Array:
+    def _send(self, arrays: dict[str, Array], tuples: list[str], reset_rows: bool = False) -> Array:
         count = len(arrays["rewards"])
         for name, rows in arrays.items():
             if rows.shape[:1] != (count,):
@@ -68,13 +69,13 @@ class StepWriter:
         ids = [np.zeros(0, np.int64)]
         for start in range(0, count, size):
             part = {name: rows[start : start + size] for name, rows in arrays.items()}
-            ids.append(self.buffer.add(**nest(part, tuples)).ids)
+            ids.append(self.buffer.add(**nest(part, tuples), reset_rows=reset_rows).ids)
         return np.concatenate(ids)
 
 
-def narrowed(value: Any) -> Array:
+def narrowed(name: str, value: Any) -> Array:
     """`value` as an array, with float32 in place of float64, for libraries that store nothing wider."""
-    array = np.asarray(value)
+    array = as_array(name, value)
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 

@@ -1,6 +1,7 @@
 """The writing methods of RLPD, FQL and QC."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ def _as_add(steps: Mapping[str, Any]) -> dict[str, Any]:
     if (others := masks[(masks != 0) & (masks != 1)]).size:
         raise InvalidRequest(f"masks must be 0 at a termination and 1 elsewhere; it has {others.flat[0]}")
     ends = np.asarray(steps.get("terminals", steps.get("dones", np.zeros_like(masks))), bool)
-    arrays = {key: _narrowed(value) for key, value in steps.items()}
+    arrays = {key: _narrowed(key, value) for key, value in steps.items()}
     return {
         **{key: arrays[key] for key in ("observations", "actions", "rewards", "next_observations")},
         "terminals": masks == 0,
@@ -133,7 +134,7 @@ def _as_add(steps: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _narrowed(value: Any) -> Any:
+def _narrowed(name: str, value: Any) -> Any:
     if isinstance(value, Mapping):  # such as Flax's FrozenDict, which is no dict
-        return {key: _narrowed(member) for key, member in value.items()}
-    return map_leaves(narrowed, value)
+        return {key: _narrowed(f"{name}/{key}", member) for key, member in value.items()}
+    return map_leaves(partial(narrowed, name), value)
