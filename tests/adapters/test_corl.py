@@ -51,7 +51,7 @@ def test_changing_batch_sizes_repeat_nothing_and_leak_no_threads(client):
 
 
 def test_a_buffer_is_sampled_as_it_grows(client, name):
-    stored = client.create_buffer(name, 10)
+    stored = client.create_buffer(name, 10, autoreset="next_step")  # which must drop none of these steps
     buffer = ReplayBuffer(stored, seed=0)
     for step in range(3):
         stored.add([step], 1, 0.0, terminals=False, next_observations=[step + 1])
@@ -70,3 +70,91 @@ def test_encoded_images_arrive_decoded(robot):
     states, actions, rewards, next_states, _ = ReplayBuffer(robot, seed=0).sample(16)
     assert states.shape == (16, 8, 8, 3) and actions.shape == (16, 2)
     assert (states == rewards[..., None, None]).all() and (next_states == states + 1).all()
+
+
+def cal_ql_returns(rewards, terminals, ends, gamma, failure_reward):
+    """Backwards through the rows, starting anew at each terminal and at each episode's end."""
+    returns = np.zeros(len(rewards))
+    for row in reversed(range(len(rewards))):
+        if terminals[row] or ends[row]:
+            later, has_failed = 0.0, rewards[row] == failure_reward
+        later = returns[row] = rewards[row] / (1 - gamma) if has_failed else rewards[row] + gamma * later
+    return returns
+
+
+@pytest.mark.parametrize(
+    ("options", "failure_reward"),
+    [({}, -5), ({"failure_reward": -5}, -5), ({"failure_reward": None}, None)],
+)
+def test_mc_returns_on_antmaze_are_cal_qls(client, name, options, failure_reward):
+    """The ant stays at the goal, leaves it and returns; never gets there; and gets there too late to stay."""
+    at_goal = np.bool_([0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1])
+    states, ends = np.arange(15.0)[:, None], np.isin(np.arange(15), [6, 11, 14])
+    flags = {"terminals": at_goal, "timeouts": ends, "episode_ends": "timeouts"}
+    dataset = client.create(name, states, states, np.float32(at_goal), next_observations=states + 1, **flags)
+    recipe = {"reward_scale": 10, "reward_shift": -5}
+    expected = cal_ql_returns(10.0 * at_goal - 5, at_goal, ends, 0.99, failure_reward)
+    assert expected[2] == 5 and (failure_reward is None or expected[7:12] == pytest.approx([-500] * 5))
+    for source, view in [(dataset.view(**recipe), None), (dataset, recipe)]:
+        buffer = ReplayBuffer(source, order="sequential", return_gamma=0.99, view=view, **options)
+        np.testing.assert_allclose(buffer.sample(15)[5][:, 0], expected, 1e-5)
+
+
+def test_a_terminal_that_costs_is_not_taken_for_a_goal(client, name):
+    rows = np.arange(4.0)[:, None]
+    dataset = client.create(name, rows, rows, [0, -1, 0, -1], terminals=[0, 1, 0, 1])
+    returns = ReplayBuffer(dataset, order="sequential", return_gamma=0.5).sample(4)[5]
+    assert returns[:, 0].tolist() == [-0.5, -1] * 2
+
+
+def distinct_rows(buffer):
+    return torch.cat(buffer.sample(300), dim=1).unique(dim=0).tolist()
+
+
+def test_online_steps_are_drawn_at_once_and_have_no_mc_returns(client, name):
+    stored = client.create_buffer(name, 10, autoreset="next_step")  # which must drop none of these steps
+    buffer, expected = ReplayBuffer(stored, seed=0, return_gamma=0.99), []
+    # The first episode meets its time limit at state 2, which the loop does not flag.
+    for state, done in [(0, False), (1, False), (10, False), (11, True), (12, False)]:
+        buffer.add_transition(np.float64([state]), np.float32([-state]), 0.5, np.float64([state + 1]), done)
+        expected.append([state, -state, 0.5, state + 1, done, 0])
+        assert distinct_rows(buffer) == expected
+    steps = stored.take(stored.ids(), fields=["timesteps", "timeouts"])
+    assert (steps.timesteps.tolist(), steps.timeouts[:, 0].tolist()) == ([0, 1, 0, 1, 0], [0, 1, 0, 0, 0])
+
+
+def test_a_step_may_be_tensors_and_a_mistake_is_named(client, name):
+    buffer, state = ReplayBuffer(client.create_buffer(name, 10)), torch.ones(2, dtype=torch.float64)
+    with pytest.raises(replayserve.InvalidRequest, match="observations is not an array"):
+        buffer.add_transition((np.ones(2), {}), [0.5], 1, state, False)  # all that `reset` returned
+    buffer.add_transition(state, torch.full((1,), 0.5, requires_grad=True), 1, state + 1, 0.0)
+    assert distinct_rows(buffer) == [[1, 1, 0.5, 1, 2, 2, 0]]
+
+
+def test_the_state_statistics_are_those_of_a_view_among_the_options(file_f):
+    recipe = {"observation_normalize": "standard"}
+    assert ReplayBuffer(file_f, view=recipe).state_mean == ReplayBuffer(file_f.view(**recipe)).state_mean != 0
+
+
+def test_fine_tuning_adds_to_a_copy_of_the_offline_data(client, file_f):
+    def copies():
+        return [info.name for info in client.buffers() if info.name.startswith("corl-")]
+
+    view = file_f.view(observation_normalize="standard")
+    buffer = ReplayBuffer(view, seed=0, buffer_size=7, prefetch=8, view={"reward_shift": -1})
+    offline, mean = distinct_rows(buffer), buffer.state_mean
+    assert len(offline) == 6 and not copies()
+    buffer.add_transition(np.float64([50]), np.float64([1]), 2.0, np.float64([51]), False)
+    assert distinct_rows(buffer) == [*offline, [50, 1, 2, 51, 0]]
+    buffer.add_transition(np.float64([51]), np.float64([1]), 3.0, np.float64([52]), True)
+    assert distinct_rows(buffer) == [*offline[1:], [50, 1, 2, 51, 0], [51, 1, 3, 52, 1]]
+    assert buffer.state_mean == mean and client.dataset(file_f.name).info.total_transitions == 6
+    assert len(copies()) == 1
+    buffer.close()
+    for options, cause in [
+        ({"buffer_size": 5}, "buffer holds 5"),
+        ({"return_gamma": 0.9}, "second ReplayBuffer"),
+    ]:
+        with pytest.raises(replayserve.InvalidRequest, match=cause):
+            ReplayBuffer(file_f, **options).add_transition([0], [0], 0, [1], False)
+    assert not copies()
