@@ -141,6 +141,7 @@ def test_dicts_become_lists_and_images_go_channels_first(client, name):
 def test_a_subsample_keeps_the_rewards_to_go(file_f):
     buffer = ReplayBuffer(file_f.view(subsample={"fraction": 0.5}, reward_scale=2))
     expected = {10: [2, 4, 6], 11: [4, 6], 12: [6], 20: [8, 10, 12], 21: [10, 12], 30: [14, 16]}
+    assert buffer.dataset_info.action_size == 1
     transitions = buffer.take([0, 1, 2]).transitions
     assert [t.rewards_to_go[:, 0].tolist() for t in transitions] == [
         expected[t.observation[0]] for t in transitions
@@ -176,7 +177,9 @@ def test_what_cannot_be_done_is_named(client, name):
         (lambda: buffer.observation_scaler("unit"), "standard, min_max"),
         (buffer.action_scaler, "discrete"),
         (lambda: ReplayBuffer(dataset, n_frames=2), "only images"),
-        (lambda: ReplayBuffer(client.create_buffer(name, 4)), "to_dataset"),
+        (lambda: buffer.append(np.ones(1), 0, 1.0), "only be written to a buffer"),
+        (lambda: ReplayBuffer(client.create_buffer(name, 4)).take_trajectories([0], 2), "to_dataset"),
+        (lambda: ReplayBuffer(client.buffer(name)).observation_scaler(), "no columns yet"),
     ]:
         with pytest.raises(replayserve.InvalidRequest, match=cause):
             call()
@@ -237,6 +240,13 @@ def test_cal_ql_fits(both):
     )
     _, first, last = fit(config, ours, 30)
     assert last["critic_loss"] < first["critic_loss"]
+
+
+def test_prdc_finds_the_neighbours_that_it_does_in_d3rlpys_buffer(both):
+    config = algos.PRDCConfig(actor_encoder_factory=SMALL, critic_encoder_factory=SMALL, batch_size=8)
+    ours, theirs = (fit(config, buffer, 3)[0]._nbsr._fit_X for buffer in both())
+    assert len(ours) == 38
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_decision_transformer_fits(both):
