@@ -8,8 +8,10 @@ pytest.importorskip("torchrl")
 
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
-from torchrl import data, envs, modules, objectives
+from torchrl import collectors, data, envs, modules, objectives, trainers
+from torchrl.checkpoint import Checkpoint
 
+import replayserve
 from replayserve.adapters.tensordict import ReplayBuffer
 
 
@@ -110,3 +112,131 @@ def test_the_errors_of_a_loss_become_priorities(client, name):
     products = after["priority_weight"].numpy() * [errors[index] for index in after["index"].tolist()]
     np.testing.assert_allclose(products, products[0], rtol=1e-2)
     assert after["priority_weight"].std() > 0
+
+
+def walks(count=None):
+    def walk():
+        return envs.TransformedEnv(Walk(data.Categorical(2)), envs.StepCounter(6))
+
+    env = walk() if count is None else envs.SerialEnv(count, walk)
+    env.set_seed(0)
+    return env
+
+
+def assert_holds(buffer, steps, keys=("observation",)):
+    """Its batches have just these steps, which are in the order of their ids."""
+    batch, info = buffer.sample(40 * len(steps), return_info=True)
+    assert len(info["index"].unique()) == len(buffer) == len(steps)
+    following = [("next", key) for key in (*keys, "reward", "done", "terminated", "truncated")]
+    expected = sampled_by_torchrl(steps).select(*keys, "action", *following)[batch["index"]]
+    torch.testing.assert_close(batch.exclude("index", "timesteps").to_dict(), expected.to_dict())
+    return batch
+
+
+@pytest.mark.parametrize(("n_envs", "extend_buffer"), [(None, True), (None, False), (3, True), (3, False)])
+def test_a_collector_writes_what_it_would_to_torchrls_buffer(client, name, n_envs, extend_buffer):
+    ours = ReplayBuffer(client.create_buffer(name, 300, n_streams=n_envs or 1), fields=["timesteps"], seed=0)
+    sizes = {"frames_per_batch": 12, "total_frames": 36}
+    rollouts = [batch.clone() for batch in collectors.Collector(walks(n_envs), **sizes)]
+    collector = collectors.Collector(walks(n_envs), replay_buffer=ours, extend_buffer=extend_buffer, **sizes)
+    assert list(collector) == [None] * 3 and ours.write_count == 36
+    steps = torch.cat(
+        [(each if extend_buffer or not n_envs else each.transpose(0, 1)).reshape(-1) for each in rollouts]
+    )
+    batch = assert_holds(ours, steps)
+    # Episodes go on from one rollout into the next.
+    assert torch.equal(batch["timesteps"], steps["step_count"][batch["index"], 0])
+
+
+@pytest.mark.parametrize(
+    "action_spec", [data.OneHot(3, dtype=torch.int64), data.Bounded(-1, 1, 2), data.MultiCategorical([2, 3])]
+)
+def test_actions_come_back_as_they_were_given(client, name, action_spec):
+    steps = envs.TransformedEnv(Walk(action_spec), envs.StepCounter(6)).rollout(9, break_when_any_done=False)
+    buffer = ReplayBuffer(client.create_buffer(name, 10), seed=0)
+    buffer.extend(steps)
+    assert_holds(buffer, steps)
+
+
+def test_padding_is_left_out_and_other_keys_can_be_the_observation(client, name):
+    (padded,) = collectors.Collector(walks(2), frames_per_batch=20, total_frames=20, split_trajs=True)
+    mask, keys = padded["collector", "mask"], ("observation", "step_count")
+    assert not mask.all()
+    buffer = ReplayBuffer(client.create_buffer(name, 100), observation_keys=keys, seed=0)
+    assert buffer.extend(padded).tolist() == list(range(20))
+    assert buffer.sample(4)["next", "step_count"].shape == (4, 1)
+    stored = client.buffer(name).take(np.arange(20))
+    assert (stored.next_observations["step_count"] == padded[mask]["next", "step_count"].numpy()).all()
+    buffer.empty()
+    assert len(buffer) == 0
+
+
+def test_named_keys_and_priorities_are_stored_too(client, name):
+    steps = walks().rollout(4, break_when_any_done=False).set("td_error", torch.tensor([0.0, 0, 0, 1]))
+    buffer = ReplayBuffer(client.create_buffer(name, 10, alpha=1.0), 20, fields=["step_count"])
+    assert [buffer.add(step) for step in steps] == [0, 1, 2, 3]
+    assert (buffer.sample()["step_count"] == steps["step_count"][3]).all()
+
+
+@pytest.mark.parametrize(("alpha", "flatten"), [(None, True), (0.6, False)])
+def test_the_trainer_learns_and_resumes(client, name, tmp_path, alpha, flatten):
+    stored = client.create_buffer(name, 100, n_streams=1 if flatten else 2, alpha=alpha)
+
+    def new_trainer():
+        loss, buffer = dqn_loss(), ReplayBuffer(stored, 8, beta=alpha and 1.0)
+        trainer = trainers.Trainer(
+            collector=collectors.Collector(
+                walks(2), loss.value_network, frames_per_batch=10, total_frames=30
+            ),
+            total_frames=30,
+            frame_skip=1,
+            optim_steps_per_batch=2,
+            loss_module=loss,
+            optimizer=torch.optim.SGD(loss.parameters(), 0.1),
+            progress_bar=False,
+            save_trainer_file=tmp_path / "trainer",
+            checkpoint=Checkpoint(),
+        )
+        trainers.ReplayBufferTrainer(buffer, flatten_tensordicts=flatten).register(trainer)
+        return trainer, buffer
+
+    (trainer, buffer), (resumed, resumed_buffer) = new_trainer(), new_trainer()
+    trainer.train()
+    assert (stored.info.total_added, stored.info.total_sampled) == (30, 48)
+    weights = [
+        torch.nn.utils.parameters_to_vector(each.loss_module.parameters()) for each in (trainer, resumed)
+    ]
+    assert not torch.equal(*weights)
+    resumed.load_from_file(tmp_path / "trainer")
+    batch = buffer.sample()
+    torch.testing.assert_close(resumed_buffer.sample().to_dict(), batch.to_dict())
+    assert alpha is None or buffer.sample(200)["priority_weight"].std() > 0
+
+
+def test_a_datasets_position_is_saved(file_f):
+    buffer, resumed = (ReplayBuffer(file_f, 4, order="shuffled") for _ in range(2))
+    buffer.update_tensordict_priority(buffer.sample())  # as the trainer does, whatever the source
+    resumed.load_state_dict(buffer.state_dict())
+    for size in (4, 4, 5):
+        assert torch.equal(resumed.sample(size)["index"], buffer.sample(size)["index"])
+
+
+def test_mistakes_in_writing_are_named(client, file_f, name):
+    steps = walks().rollout(2)
+    buffer = ReplayBuffer(client.create_buffer(name, 10, alpha=1.0))
+    other = ReplayBuffer(client.create_buffer(f"{name}-other", 10))
+    for call, cause in [
+        (lambda: ReplayBuffer(file_f).extend(steps), "only be written to a buffer"),
+        (lambda: buffer.extend(steps[0]), "single step to add"),
+        (lambda: buffer.extend(steps.exclude("observation")), "step_count.*observation_keys"),
+        (
+            lambda: buffer.update_tensordict_priority(steps.clone().set("index", torch.arange(2))),
+            "'td_error'",
+        ),
+        (lambda: buffer.load_state_dict(other.state_dict()), f"client.buffer.'{name}-other'"),
+        (lambda: buffer.load_state_dict({"_storage": {}}), "needs source and sampling"),
+        (lambda: ReplayBuffer(file_f, 2, observation_keys=["pixels"]).sample(), "one array"),
+    ]:
+        with pytest.raises(replayserve.InvalidRequest, match=cause):
+            call()
+    assert len(buffer) == 0
