@@ -134,6 +134,7 @@ class Buffer(Sampler):
         extras: Mapping[str, Any] | None = None,
         streams: Any = None,
         priorities: Any = None,
+        starts: Any = None,
         timeout: float | None = None,
         reset_rows: bool = True,
     ) -> Added:
@@ -152,6 +153,8 @@ class Buffer(Sampler):
             streams: Each row's stream, or one for all. Without it, a buffer of several streams needs one row
                 for each.
             priorities: `(N,)`, or one for all. By default, new steps get the highest priority.
+            starts: `(N,)`, true where a step is the first after a reset. This truncates its stream's episode
+                even if the reset left the observation as it was.
             timeout: How many seconds to wait if `samples_per_insert` holds the add back; 60 by default.
             reset_rows: False says that every row is a step, so the setting `autoreset` drops none.
 
@@ -162,7 +165,7 @@ class Buffer(Sampler):
         """
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
-        given |= {"streams": streams, "priorities": priorities}
+        given |= {"streams": streams, "priorities": priorities, "starts": starts}
         added = self._add(*buffer_rows(given, self.has_action_parts), timeout, reset_rows=reset_rows)
         self.warning_queue.show()
         return added

@@ -76,6 +76,7 @@ class Writer:
         extras: Mapping[str, Any] | None = None,
         streams: Any = None,
         priorities: Any = None,
+        starts: Any = None,
     ) -> None:
         """Queue steps, in the shapes that `Buffer.add` takes. It waits only if too much is still unsent.
 
@@ -88,6 +89,7 @@ class Writer:
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
         given |= {"streams": self._stream if streams is None else streams, "priorities": priorities}
+        given["starts"] = starts
         arrays, tuples = buffer_rows(given, self._has_action_parts)
         if isinstance(actions, tuple) or "actions" not in arrays:  # the buffer will not know until it is sent
             self._has_action_parts = partial(bool, "actions" not in arrays)

@@ -88,6 +88,20 @@ def test_a_step_after_a_reset_by_hand_is_kept(client, name):
     assert pairs(buffer) == [(0, 1), (5, 6), (7, 6), (6, 8)] and not buffer.info.warnings
 
 
+@pytest.mark.parametrize("complete_episodes_only", [False, True])
+@pytest.mark.parametrize("size", [1, 4])
+def test_starts_tell_of_a_reset_that_left_the_observation(client, name, size, complete_episodes_only):
+    buffer = client.create_buffer(
+        name, 16, autoreset="next_step", complete_episodes_only=complete_episodes_only
+    )
+    given = rows((0, 0, 0, 0), (0, 1, 0, 1), (1, 1, 0, 0), (1, 2, 0, 1)) | {"starts": np.bool_([0, 1, 1, 0])}
+    for start in range(0, 4, size):
+        buffer.add(**{key: values[start : start + size] for key, values in given.items()})
+    batch = buffer.take(buffer.ids(), fields=["timesteps", "timeouts"])
+    assert batch.timesteps.ravel().tolist() == [0, 0, 0, 1]
+    assert batch.timeouts.ravel().tolist() == [1, 0, 0, 0]
+
+
 @pytest.mark.parametrize("row", [(1, 2, -1, 0), (1, 2, 0, 1)])
 def test_a_row_with_a_reward_or_a_flag_is_kept_with_a_warning(client, name, row):
     buffer = client.create_buffer(name, 16, autoreset="next_step")

@@ -57,6 +57,8 @@ class EndedStreams:
         for row, stream, digest in _digests(add, observations, firsts):
             goes_on[row], changes[stream] = digest == self._digests[stream], None
 
+        if add.starts is not None:
+            goes_on &= ~add.starts
         is_step = ends | (add.columns["rewards"] != 0)
         ends[previous[previous >= 0]] = False  # which leaves those that nothing follows yet
         changes |= {stream: digest for _, stream, digest in _digests(add, finals, ends.nonzero()[0].tolist())}

@@ -131,14 +131,15 @@ class Add:
     timeouts: Array
     streams: Array  # int64
     priorities: Array | None
+    starts: Array | None = None  # marks rows that start an episode, whatever their observation
 
     def take(self, rows: Array) -> "Add":
         columns, following = (
             {name: values[rows] for name, values in side.items()}
             for side in (self.columns, self.next_observations)
         )
-        priorities = None if self.priorities is None else self.priorities[rows]
-        return Add(self.header, columns, following, self.timeouts[rows], self.streams[rows], priorities)
+        optional = (None if values is None else values[rows] for values in (self.priorities, self.starts))
+        return Add(self.header, columns, following, self.timeouts[rows], self.streams[rows], *optional)
 
 
 def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, header: Header | None) -> Add:
@@ -162,6 +163,7 @@ def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, he
     timeouts = _flags(arrays, "timeouts") if "timeouts" in arrays else np.zeros(count, bool)
     streams = _streams(arrays, count, n_streams)
     priorities = _scalars(arrays, "priorities") if "priorities" in arrays else None
+    starts = _flags(arrays, "starts") if "starts" in arrays else None
     if has_text:
         arrays = with_text_as_extras(arrays)
     columns, following = _observations(arrays)
@@ -182,7 +184,7 @@ def check_add(arrays: Mapping[str, Array], tuples: list[str], n_streams: int, he
         if flaw := schema.successor_flaw(rows, dtype):
             raise InvalidRequest(f"next_{name} {flaw}")
         following[name] = rows.astype(dtype, copy=False)
-    return Add(header, columns, following, timeouts, streams, priorities)
+    return Add(header, columns, following, timeouts, streams, priorities, starts)
 
 
 def check_ids(arrays: Mapping[str, Array]) -> Array:

@@ -43,11 +43,12 @@ class StreamTails:
                 records["/" + name] = rows
         previous = previous_rows(add.streams)
         jumps = self._jumps(add, previous)
+        cuts = jumps if add.starts is None else jumps | add.starts
         labels = np.zeros(count, LABEL)
         labels["priority"] = priorities
         rewards = records["/rewards"].astype(np.float64)
         ring_kernels.label_steps(
-            add.streams, previous, jumps, rewards, add.columns["terminals"],
+            add.streams, previous, cuts, rewards, add.columns["terminals"],
             add.timeouts, self._newest, first_id, labels,
         )  # fmt: skip
         records["label"] = labels
@@ -55,6 +56,8 @@ class StreamTails:
         finals = np.empty(len(tails), self._final)
         for name, rows in add.next_observations.items():
             finals["/" + name] = rows[tails]
+        if add.starts is not None:  # a jump that was announced is no sign of a mistake
+            jumps = jumps & ~add.starts
         return Steps(records, finals, texts), jumps.nonzero()[0] + first_id
 
     def advance(self, steps: Steps) -> None:

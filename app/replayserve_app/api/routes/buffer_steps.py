@@ -34,9 +34,9 @@ _post_for_frame = partial(router.post, response_class=Response, responses=FRAME)
 async def add(name: Name, request: Request) -> FrameReply:
     """A frame of `observations`, `actions`, `rewards`, `terminals` and `next_observations`.
 
-    It may have `timeouts`, `streams`, `priorities` and `extras/<name>`, and `actions/<part>` in place of
-    `actions`. Text is numbers, with their strings in `meta.texts`. With `writer` and `sequence` in its
-    `meta`, a retry is stored once. A row that the setting `autoreset` drops gets the id -1, and none is
+    It may have `timeouts`, `starts`, `streams`, `priorities` and `extras/<name>`, and `actions/<part>` in
+    place of `actions`. Text is numbers, with their strings in `meta.texts`. With `writer` and `sequence` in
+    its `meta`, a retry is stored once. A row that the setting `autoreset` drops gets the id -1, and none is
     dropped if `meta.reset_rows` is false. The reply's `meta.warnings` has those that the add gave cause for.
     """
     service = service_of(request)
