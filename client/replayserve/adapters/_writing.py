@@ -64,7 +64,7 @@ class StepWriter:
         for name, rows in arrays.items():
             if rows.shape[:1] != (count,):
                 raise InvalidRequest(f"{name} has shape {list(rows.shape)}, and there are {count} rewards")
-        arrays = _fitted(arrays, self.columns, count)
+        arrays = fitted(arrays, self.columns, count)
         size = max(1, _ADD_BYTES * count // max(1, sum(rows.nbytes for rows in arrays.values())))
         ids = [np.zeros(0, np.int64)]
         for start in range(0, count, size):
@@ -79,7 +79,7 @@ def narrowed(name: str, value: Any) -> Array:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def _fitted(arrays: dict[str, Array], columns: Mapping[str, Column], count: int) -> dict[str, Array]:
+def fitted(arrays: dict[str, Array], columns: Mapping[str, Column], count: int) -> dict[str, Array]:
     for name, column in columns.items():
         is_extra = name not in _MAIN and not is_observation(name)
         for key in [f"extras/{name}"] if is_extra else [name, f"next_{name}"]:
