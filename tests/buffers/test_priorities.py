@@ -69,7 +69,10 @@ def test_a_restart_keeps_what_is_drawn_and_forgets_stale_updates(serve):
 @given(
     st.integers(1, 3),
     st.integers(1, 90),
-    st.builds(ItemShape, st.sampled_from([0, 0, 3, 20]), st.integers(0, 3), st.integers(1, 40)),
+    # `builds` would also make up the fields that have defaults, such as a stride of 0.
+    st.tuples(st.sampled_from([0, 0, 3, 20]), st.integers(0, 3), st.integers(1, 40)).map(
+        lambda fields: ItemShape(*fields)
+    ),
     st.integers(0, 2**32),
 )
 def test_summaries_agree_with_a_plain_loop_through_writes_and_updates(n_rings, size, shape, seed):
