@@ -8,7 +8,17 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.roster import REPOSITORY
 
-USUAL = ("calls", "trainers", "gathering", "sampling", "buffers", "imports", "large_file", "slow_link")
+USUAL = (
+    "calls",
+    "trainers",
+    "gathering",
+    "sampling",
+    "goals",
+    "buffers",
+    "imports",
+    "large_file",
+    "slow_link",
+)
 ON_REQUEST = ("robots", "logs", "soak", "gpu", "earlier", "tuning")
 
 
