@@ -19,7 +19,7 @@ from ._extending import episodes_as_adds
 from ._forks import per_process
 from ._http.pool import Interrupter
 from ._http.replies import Reply
-from ._http.requests import once, route, to_json
+from ._http.requests import once, route
 from ._http.retries import Wait
 from ._http.transport import WHOLE_DATASET_SECONDS, Transport
 from ._http.updates import Updated, Updates
@@ -390,8 +390,8 @@ class Buffer(Sampler):
     def _post(self, kind: Kind, options: dict[str, Any], extra: dict[str, Any]) -> Reply:
         # These annotations are quoted because they would otherwise be evaluated for every draw.
         def draw(seconds: "float | None", wait: "Wait | None") -> Reply:
-            text = to_json(options if seconds is None else {**options, "timeout": seconds})
-            return self._updates.draw(kind, text, wait=wait, **extra)
+            sent = options if seconds is None else {**options, "timeout": seconds}
+            return self._updates.draw(kind, sent, wait=wait, **extra)
 
         is_limited = bool(self._known["min_size"] or self._known["samples_per_insert"])
         reply = wait_in_slices(draw, options.get("timeout"), is_limited, self._transport.timeout)

@@ -14,7 +14,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import FrameError
+from .errors import FrameError, InvalidRequest
 
 Array = NDArray[Any]
 Described = tuple[str, np.dtype[Any], tuple[int, ...]]  # an array's name, dtype and shape
@@ -57,12 +57,22 @@ class Frame:
         return {name: self._data_start + offset for name, _, _, offset in self._entries}
 
 
+def plain_value(value: Any) -> Any:
+    """The list or number that stands for an option which neither JSON nor msgpack knows."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, range | set | frozenset):
+        return list(value)
+    raise InvalidRequest(f"{value!r:.100} cannot be an option; use numbers, text, lists and dicts")
+
+
 class Layout:
     """Where each array of a frame goes, known before any of them exists."""
 
     def __init__(self, meta: Mapping[str, Any], arrays: Iterable[Described]):
         described, self.offsets, self._gaps, end = _place(tuple(arrays))  # offsets are within `data`
-        start = b"\x84\xa4meta%b\xa6arrays%b" % (msgpack.packb({"version": VERSION, **meta}), described)
+        packed = msgpack.packb({"version": VERSION, **meta}, default=plain_value)
+        start = b"\x84\xa4meta%b\xa6arrays%b" % (packed, described)
         pad = -(len(start) + 16) % _ALIGNMENT  # the framing of the last two keys takes 16 bytes
         self.header = b"%b\xa3pad\xc4%c%b\xa4data\xc6%b" % (start, pad, bytes(pad), end.to_bytes(4, "big"))
         self.nbytes = len(self.header) + end

@@ -87,7 +87,11 @@ def test_a_bad_priority_refuses_the_whole_update(client, name, bad, wait):
 
 
 @pytest.mark.parametrize("prefetch", [0, 1, 4])
-def test_an_update_rides_on_the_next_draw_and_prefetch_bounds_staleness(server, client, name, prefetch):
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_an_update_rides_on_the_next_draw_and_prefetch_bounds_staleness(
+    server, client, name, prefetch, is_busy, monkeypatch
+):
+    monkeypatch.setattr("replayserve._iterators.groups.Pace.is_busy", lambda _: is_busy)
     buffer = client.create_buffer(name, 2, alpha=1.0)
     buffer.add(**steps(0, 1))
     with buffer.batches(64, prefetch=prefetch) as batches:

@@ -69,16 +69,20 @@ def test_a_restart_keeps_what_is_drawn_and_forgets_stale_updates(serve):
 @given(
     st.integers(1, 3),
     st.integers(1, 90),
-    # `builds` would also make up the fields that have defaults, such as a stride of 0.
-    st.tuples(st.sampled_from([0, 0, 3, 20]), st.integers(0, 3), st.integers(1, 40)).map(
-        lambda fields: ItemShape(*fields)
+    st.builds(
+        ItemShape,
+        st.sampled_from([0, 0, 3, 20]),
+        st.integers(0, 3),
+        st.integers(1, 40),
+        st.sampled_from([1, 1, 2, 5]),
+        st.just(False),
     ),
     st.integers(0, 2**32),
 )
 def test_summaries_agree_with_a_plain_loop_through_writes_and_updates(n_rings, size, shape, seed):
     rng, rings = np.random.default_rng(seed), Rings(n_rings, size)
     priorities, held, next_id = Priorities(rings, 1.0), [[] for _ in range(n_rings)], 0
-    drawable, newest, priority_of = priorities.drawable(shape), [None] * n_rings, {}
+    drawable, newest, priority_of, timestep_of = priorities.drawable(shape), [None] * n_rings, {}, {}
     for _ in range(25):
         labels = np.zeros(rng.integers(1, 30), LABEL)
         for label in labels:
@@ -93,6 +97,7 @@ def test_summaries_agree_with_a_plain_loop_through_writes_and_updates(n_rings, s
             label["terminated"], priority_of[next_id] = rng.random() < 0.03, float(rng.integers(100))
             newest[stream] = None if label["terminated"] else (episode, timestep + 1)
             held[stream] = [*held[stream], (next_id, episode)][-size:]
+            timestep_of[next_id] = timestep
             next_id += 1
         rows = rings.write(labels)[0]
         priorities.write(rows[rows >= 0], np.array([priority_of[i] for i in labels["id"][rows >= 0]]))
@@ -105,7 +110,8 @@ def test_summaries_agree_with_a_plain_loop_through_writes_and_updates(n_rings, s
             for episode in {episode for _, episode in ring}:
                 ids = [step_id for step_id, its_episode in ring if its_episode == episode]
                 for window in range(len(ids) - shape.shortest_episode + 1):
-                    if (step := max(window - shape.pad_before, 0)) >= shape.first_step:
+                    is_on_stride = (timestep_of[ids[0]] + window) % shape.stride == 0
+                    if (step := max(window - shape.pad_before, 0)) >= shape.first_step and is_on_stride:
                         items.append(priority_of[ids[step]])
         found = drawable.blocks.total, drawable.blocks.highest, drawable.blocks.least_mass
         assert found == (sum(items), max(items, default=0), min(filter(None, items), default=0))

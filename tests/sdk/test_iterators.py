@@ -62,6 +62,15 @@ def test_a_state_resumes_exactly(pendulum, prefetch):
     assert indices(finished) == []
 
 
+@in_both_places
+def test_a_trainer_whose_pace_changes_gets_the_same_batches(pendulum, monkeypatch):
+    """While it is not busy, it fetches in its own thread."""
+    rng, options = random.Random(0), {"seed": 4, "order": "shuffled", "epochs": 1}
+    expected = indices(pendulum.batches(499, **options))
+    monkeypatch.setattr("replayserve._iterators.groups.Pace.is_busy", lambda _: rng.random() < 0.4)
+    assert indices(pendulum.batches(499, prefetch=4, **options)) == expected
+
+
 def test_a_state_from_other_data_or_options_is_refused(client, pendulum):
     state = pendulum.batches(8, seed=0).state_dict()
     with pytest.raises(replayserve.FingerprintMismatch, match=pendulum.fingerprint):

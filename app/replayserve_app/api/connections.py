@@ -26,6 +26,29 @@ class _Progress:
     position: int
 
 
+class _JoiningWriter:
+    """Stands in for the transport of uvicorn's replies, which it writes as a head and then a body.
+
+    In one piece, a small reply saves a system call on each side, and wakes its client only once.
+    """
+
+    def __init__(self, transport: asyncio.Transport):
+        self._transport, self.close, self.is_closing = transport, transport.close, transport.is_closing
+        self._held: list[bytes] | None = None
+
+    def join_next_two(self) -> None:
+        self._held = []
+
+    def write(self, data: bytes) -> None:
+        if self._held is None:
+            self._transport.write(data)
+        elif not self._held:
+            self._held.append(data)
+        else:
+            parts, self._held = [*self._held, data], None
+            self._transport.writelines(parts)
+
+
 class Connection(HttpToolsProtocol):
     max_open: ClassVar[int] = 1 << 30
     _idle: ClassVar[dict["Connection", None]] = {}  # those with no request in progress, longest idle first
@@ -62,6 +85,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.scopes: deque[Any] = deque()  # the request being answered, then any that are pipelined
+        self._writer: Any = _JoiningWriter(transport)
         self._is_over_limit = len(self.connections) > self.max_open and not self._make_room()
         self._idle[self], self._in_head[self] = None, time.monotonic()
         if self.client and self.client[0] in ("127.0.0.1", "::1"):
@@ -97,6 +121,7 @@ class Connection(HttpToolsProtocol):
         self.scopes.append(self.scope)
         self._is_in_body = True
         super().on_headers_complete()
+        self.cycle.transport, self.scopes[-1]["join_head_and_body"] = self._writer, self._writer.join_next_two
         if self._is_over_limit:
             self.scopes[-1]["is_over_max_connections"], self.cycle.keep_alive = True, False
 

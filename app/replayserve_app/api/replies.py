@@ -46,6 +46,7 @@ class FrameReply(Response):
         self.raw_headers.append((b"content-length", b"%d" % len(self.body)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["join_head_and_body"]()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         may_linger = len(self.body) > _WRITE_BUFFER_BYTES
         await send({"type": "http.response.body", "body": self.body, "more_body": may_linger})

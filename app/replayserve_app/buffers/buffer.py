@@ -142,13 +142,12 @@ class Buffer:
             self._tree(None).check(priorities)
             return {"applied": 0, "stale": len(ids)}
         priorities = self._tree(self.contents).check(priorities)
-        held = self._set_priorities(self.contents, ids, priorities)
-        applied = int(np.count_nonzero(held))
+        held, priorities = self._set_priorities(self.contents, ids, priorities)
         self.changes += 1
         # Stale ids are not saved. One may be a waiting step, to which a restore would wrongly apply it.
-        if applied:
-            self._save_update(ids[held], priorities[held])
-        return {"applied": applied, "stale": len(ids) - applied}
+        if len(held):
+            self._save_update(held, priorities)
+        return {"applied": len(held), "stale": len(ids) - len(held)}
 
     def returns_to_go(self, table: EpisodeTable, rule: ReturnRule) -> ReturnsToGo:
         assert self.contents, "steps have been drawn"
@@ -223,13 +222,14 @@ class Buffer:
             return contents.priorities.steps
         return PriorityTree(1, self.settings.alpha)
 
-    def _set_priorities(self, contents: Contents, ids: Array, priorities: Array) -> Array:
-        """Set the priorities of the steps that are in the rings, and return a mask of those ids."""
+    def _set_priorities(self, contents: Contents, ids: Array, priorities: Array) -> tuple[Array, Array]:
+        """Set the priorities of the steps that are in the rings, and return their ids and priorities."""
         assert contents.priorities, "`check` has passed"
         rows = contents.rings.find(ids)
-        held = rows >= 0
-        contents.priorities.update(rows[held], priorities[held])
-        return held
+        if len(rows) and rows[rows.argmin()] < 0:
+            ids, priorities, rows = (each[rows >= 0] for each in (ids, priorities, rows))
+        contents.priorities.update(rows, priorities)
+        return ids, priorities
 
     def _record(self, steps: Steps | None, options: AddOptions, reply: bytes, state: dict[str, Any]) -> None:
         receipt = forgotten = None

@@ -118,8 +118,7 @@ class Priorities:
         return drawable
 
     def weights(self, rows: Array, beta: float, shape: ItemShape) -> Array:
-        least = self._tree_for(shape).least_mass or 1.0
-        return ((least / np.maximum(self.steps.masses(rows), least)) ** beta).astype(np.float32)
+        return self.steps.weights(rows, self._tree_for(shape).least_mass or 1.0, beta)
 
     def update(self, rows: Array, priorities: Array) -> None:
         self.steps.set(rows, priorities)

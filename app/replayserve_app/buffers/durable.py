@@ -56,8 +56,10 @@ class DurableBuffer(Buffer):
         return bool(self._unsaved_updates) or not is_counted
 
     def upkeep(self) -> None:
-        """Save priorities, delete evicted steps from the journal, and sync it."""
-        self.catch_up()
+        """Save priorities, delete evicted steps from the journal, and sync it.
+
+        Draws and priority updates may go on in other threads meanwhile, but nothing else.
+        """
         journal, contents = self._journal, self.contents
         if contents and self._has_unsaved_progress:
             self._save_progress(journal, contents)
@@ -68,6 +70,7 @@ class DurableBuffer(Buffer):
 
     def close(self, *, remove_journal: bool = False) -> None:
         if not remove_journal:
+            self.catch_up()
             self.upkeep()
         self._journal.close(remove=remove_journal)
         super().close()
@@ -94,17 +97,19 @@ class DurableBuffer(Buffer):
         self._unsaved_updates.clear()
 
     def _save_progress(self, journal: Journal, contents: Contents) -> None:
-        updates = self._unsaved_updates
+        # Updates that come from here on stay unsaved, even if the priorities below already show them.
+        updates, sampled = self._unsaved_updates.copy(), self.sampled
+        count = len(updates)
         # Once the log of updates outgrows the buffer, the priorities themselves replace it.
         replace = journal.logged_priorities + sum(len(ids) for ids, _ in updates) > 2 * self.settings.capacity
         if replace:
             rows = contents.rings.used_rows()
-            updates[:] = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
+            updates = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
         shape = contents.priorities.drawn_shape if contents.priorities else EVERY_STEP
-        state = {"sampled": self.sampled, "drawn_shape": shape.to_json(), "warnings": self.warnings}
+        state = {"sampled": sampled, "drawn_shape": shape.to_json(), "warnings": self.warnings}
         journal.save(state, updates, replace_updates=replace)
-        updates.clear()
-        self._saved_sampled, self._saved_warnings = self.sampled, self.warnings
+        del self._unsaved_updates[:count]
+        self._saved_sampled, self._saved_warnings = sampled, self.warnings
 
     def _replay(self, contents: Contents, state: dict[str, Any]) -> None:
         contents.largest_action = state.get("largest_action", 0)

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class SharedBuffer:
         self.deleted = False
         self._turn = asyncio.Lock()
         self._long_turn: asyncio.Future[None] | None = None  # completes when the long turn ends
+        self._saving: asyncio.Future[None] | None = None  # completes when `save` is done with the journal
         self._change: asyncio.Future[None] | None = None  # completes to wake all waiting requests
         self._places = itertools.count(1)
         self._waiting_adds: list[int] = []  # their places in the queue
@@ -46,14 +47,23 @@ class SharedBuffer:
         self._wanted: Counter[float] = Counter()  # rows that waiting samplers ask for
 
     @asynccontextmanager
-    async def turn(self, start_waiting: StartWaiting | None = None) -> AsyncIterator[Buffer]:
-        """Hold the buffer exclusively, so that no write comes between a plan and its gather."""
+    async def turn(
+        self, start_waiting: StartWaiting | None = None, *, writes: bool = False
+    ) -> AsyncIterator[Buffer]:
+        """Hold the buffer exclusively, so that no write comes between a plan and its gather.
+
+        Whatever `writes` to the journal also waits for `save`, and lets draws go first meanwhile.
+        """
+        if writes:
+            await self._wait_for_journal()
         while self._long_turn and start_waiting:
             departure = start_waiting()
             await asyncio.wait([self._long_turn, departure], return_when=asyncio.FIRST_COMPLETED)
             if departure.done():
                 raise Abandoned
         async with self._turn:
+            if writes:
+                await self._wait_for_journal()
             self._check_exists()
             self.buffer.catch_up()
             try:
@@ -73,6 +83,21 @@ class SharedBuffer:
                 yield buffer
         finally:
             self._long_turn = None
+            over.set_result(None)
+
+    async def save(self, start: Callable[[], Awaitable[None] | None]) -> None:
+        """Call `start` in a turn, and await what it returns while only draws and priority updates go on.
+
+        Syncing a journal can take a tenth of a second, which would otherwise stop every trainer.
+        """
+        async with self.turn(writes=True):
+            if (work := start()) is None:
+                return
+            over = self._saving = asyncio.get_running_loop().create_future()
+        try:
+            await work
+        finally:
+            self._saving = None
             over.set_result(None)
 
     @staticmethod
@@ -99,6 +124,7 @@ class SharedBuffer:
         self._waiting_adds.append(place)
         try:
             await self._wait(obstacle, deadline, start_waiting)
+            await self._wait_for_journal()
         finally:
             self._waiting_adds.remove(place)
 
@@ -115,6 +141,10 @@ class SharedBuffer:
         changes, obstacle = buffer.changes, _Obstacle(reason)
         with self._wanting(math.inf):
             await self._wait(lambda: obstacle if buffer.changes == changes else None, deadline, start_waiting)
+
+    async def _wait_for_journal(self) -> None:
+        while self._saving:
+            await asyncio.shield(self._saving)
 
     def _place_of(self, options: AddOptions) -> int:
         if options.writer is None:

@@ -86,10 +86,15 @@ class Service:
         A failure is only logged, since it loses nothing: the steps are in the journal, and the next upkeep
         tries again.
         """
+        buffer = shared.buffer
+
+        def start() -> "asyncio.Future[None] | None":
+            if isinstance(buffer, DurableBuffer) and (buffer.needs_upkeep or not only_if_needed):
+                return self.gather(buffer.upkeep)
+            return None
+
         try:
-            async with shared.turn() as buffer:
-                if isinstance(buffer, DurableBuffer) and (buffer.needs_upkeep or not only_if_needed):
-                    await self.gather(buffer.upkeep)
+            await shared.save(start)
         except NotFound:
             pass
         except Exception as error:

@@ -7,21 +7,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from .. import errors
+from ..frame import plain_value
 from .address import Address
 from .messages import LARGE_BODY_BYTES, Chunks, Request
 
 _MAX_QUERY_BYTES = 4000
 
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, range | set | frozenset):
-        return list(value)
-    raise errors.InvalidRequest(f"{value!r:.100} cannot be an option; use numbers, text, lists and dicts")
-
-
-to_json = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+to_json = json.JSONEncoder(separators=(",", ":"), default=plain_value).encode
 
 
 def route(kind: str, name: str) -> str:

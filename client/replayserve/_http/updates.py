@@ -1,6 +1,5 @@
 """Priority updates, which may wait briefly to ride on a request for batches."""
 
-import json
 import threading
 import time
 from collections import deque
@@ -11,6 +10,7 @@ import numpy as np
 from .. import frame
 from ..errors import Error, Forbidden, Timeout
 from .replies import Reply
+from .requests import to_json
 from .transport import Transport
 
 Update = dict[str, frame.Array]  # `ids` and `priorities`
@@ -69,14 +69,14 @@ class Updates:
         self.flush()
         return self._send(update)
 
-    def draw(self, kind: str, options: str, **request: Any) -> Reply:
-        """Ask for batches, and send the waiting updates in the same request. `options` is JSON."""
+    def draw(self, kind: str, options: dict[str, Any], **request: Any) -> Reply:
+        """Ask for batches, and send the waiting updates in the same request."""
         path = f"{self._route}/{kind}"
         with self._travelling:
             self._raise_failure()
             if update := self._take():
                 try:
-                    body = frame.Encoder(json.loads(options), update)
+                    body = frame.Encoder(options, update)
                     return self._transport.request(
                         "POST", path, body=body, content_type=frame.MEDIA_TYPE, **request
                     )
@@ -91,7 +91,7 @@ class Updates:
                 finally:
                     self._is_carried = False
         return self._transport.request(
-            "POST", path, body=options.encode(), content_type="application/json", **request
+            "POST", path, body=to_json(options).encode(), content_type="application/json", **request
         )
 
     def flush(self) -> None:

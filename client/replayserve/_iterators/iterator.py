@@ -21,6 +21,7 @@ Batch = TypeVar("Batch", bound=MiniBatch)
 
 _THREADS = 3  # on loopback, neither fewer nor more threads give more batches a second
 _GROWTH = 4  # requests start at one batch, so that the first arrives soon, and grow by this factor
+_LEAST_OVERLAPPING = 16  # with a lower `prefetch`, one request is under way at a time
 
 
 def check_not_negative(**options: float | None) -> None:
@@ -28,6 +29,17 @@ def check_not_negative(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not 0 <= value < math.inf:
             raise InvalidRequest(f"{name} is {value}; it must be 0 or more")
+
+
+def _direct_size(source: BatchSource, prefetch: int | None) -> int:
+    """How many batches a trainer that is mostly waiting fetches at once in its own thread, or 0 for none.
+
+    Such a trainer has no work that could hide a request. With a small `prefetch`, it is better off with
+    the fewest requests: one for the batch that it needs and all that it may have ahead. Timing then decides
+    the size of requests, so this is not for the draws of a buffer that depend on it, which reject candidates.
+    """
+    may_reject = source.kind == "windows" or source.options.get("full_stacks_only")
+    return 0 if may_reject or not prefetch or prefetch >= _LEAST_OVERLAPPING else prefetch + 1
 
 
 class BatchIterator(Generic[Batch]):
@@ -62,6 +74,7 @@ class BatchIterator(Generic[Batch]):
         # Asking for half of `prefetch` lets requests overlap. A small `prefetch` is asked for nearly whole,
         # since a request costs more than a few batches do.
         self._largest = max(prefetch // 2, min(prefetch - 1, 8), 1) if prefetch else math.inf
+        self._direct_size, self._is_direct = _direct_size(source, prefetch), False
         self._ready: deque[Batch] = deque()
         self._pending: deque[tuple[Future[Fetched], int]] = deque()
         self._groups = GroupQueue()  # the batches between `_ready` and `_pending`
@@ -85,7 +98,7 @@ class BatchIterator(Generic[Batch]):
             self._wait_for_batches()
         self._step += 1
         batch = self._ready.popleft()
-        if self._prefetch:
+        if self._prefetch and not self._is_direct:
             self._ask_ahead()
         return batch
 
@@ -126,7 +139,7 @@ class BatchIterator(Generic[Batch]):
         # Release 0.1.0 called the source `_fetcher`, and lacked some attributes.
         absent: dict[str, Any] = {"_threads": None, "_requests_ahead": 1, "_last_rows": None}
         absent |= {"_groups": GroupQueue(), "_pace": Pace(), "_source": state.pop("_fetcher", None)}
-        self.__dict__ = absent | state
+        self.__dict__ = absent | {"_direct_size": 0} | state | {"_is_direct": False}
 
     def _wait_for_batches(self) -> None:
         needed_at = time.perf_counter()
@@ -142,6 +155,12 @@ class BatchIterator(Generic[Batch]):
                     self._stop_threads()
                 if self._prefetch == 0:
                     self._take_in(self._source.fetch({"seed": self._seed, "step": self._step}))
+                elif self._is_direct and self._threads and not (self._groups or self._pending):
+                    count = int(min(self._direct_size, self._end - self._step))
+                    position = {"seed": self._seed, "step": self._step, "n_batches": count}
+                    fetched, self._requested = self._threads.fetch_here(position), self._step + count
+                    count = 1
+                    self._take_in(fetched)
                 while not self._groups or self._may_open_early():
                     self._ask_ahead(needed=True)
                     future, count = self._pending[0]
@@ -154,6 +173,7 @@ class BatchIterator(Generic[Batch]):
                 self._stop_threads()
                 if isinstance(error, TooLarge) and count > 1:
                     self._fitting = self._largest = count // 2
+                    self._direct_size = 0
                 elif isinstance(error, Error):
                     # A copy, since the original and its future form a cycle that would keep `self` alive.
                     raise type(error)(error.detail, error.status, error.code) from error.__cause__
@@ -173,6 +193,7 @@ class BatchIterator(Generic[Batch]):
         self._groups.extend(opened, is_busy=is_busy)
         self._fitting, self._requests_ahead = int(min(opened.fitting, self._largest)), opened.requests_ahead
         self._size = min(max(self._size, _GROWTH), self._fitting)
+        self._is_direct = not is_busy and 0 < self._direct_size <= opened.fitting
         if self._epochs is not None:
             rows, batch_size = (
                 math.ceil(self._epochs * fetched.meta["total_items"]),

@@ -35,6 +35,10 @@ class FetchThreads(ProcessBound):
         self._fetches.put(partial(self._fetch, future, position))
         return future
 
+    def fetch_here(self, position: Mapping[str, Any]) -> Fetched:
+        """Fetch in the caller's thread, such that `stop` interrupts it too."""
+        return self._source.fetch(position, self._interrupter)
+
     def offer_gather(self, work: Work, helpers: int) -> None:
         """Pass work to the first `helpers` of the gathering threads, in turn."""
         while len(self._helpers) < helpers:
@@ -68,7 +72,7 @@ class FetchThreads(ProcessBound):
 
     def _fetch(self, future: Future[Fetched], position: Mapping[str, Any]) -> None:
         try:
-            future.set_result(self._source.fetch(position, self._interrupter))
+            future.set_result(self.fetch_here(position))
         except BaseException as error:
             future.set_exception(error)
             del future  # break the reference cycle between the error and this frame

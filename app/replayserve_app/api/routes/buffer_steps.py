@@ -65,7 +65,7 @@ async def add(name: Name, request: Request) -> FrameReply:
             buffer.catch_up()
         return reply
 
-    async with shared.turn(start_waiting) as buffer:
+    async with shared.turn(start_waiting, writes=True) as buffer:
         if buffer.settings.samples_per_insert and not (was_dropped or buffer.earlier_reply(options)):
             buffer.check(arrays, tuples)  # so that bad steps are refused without waiting first
             await shared.wait_to_add(options, start_waiting)

@@ -28,9 +28,11 @@ def _info(shared: SharedBuffer) -> dict[str, Any]:
     return {"name": shared.name, **shared.buffer.info()}
 
 
-def turn_of(request: Request, shared: SharedBuffer) -> AbstractAsyncContextManager[Buffer]:
+def turn_of(
+    request: Request, shared: SharedBuffer, *, writes: bool = False
+) -> AbstractAsyncContextManager[Buffer]:
     """Wait for exclusive use of a buffer. The request's body must have been read already."""
-    return shared.turn(lambda: context_of(request).admission.start_waiting(request))
+    return shared.turn(lambda: context_of(request).admission.start_waiting(request), writes=writes)
 
 
 @router.get("", response_model=BufferList)
@@ -76,7 +78,7 @@ async def delete_buffer(name: Name, request: Request) -> None:
         shared = await service.buffer(name)
     except (BadFile, TooLarge, DiskFull):
         return await service.look_up(service.buffers.discard, name)
-    async with turn_of(request, shared):
+    async with turn_of(request, shared, writes=True):
         await service.gather(service.buffers.delete, shared)
 
 
@@ -85,7 +87,7 @@ async def reset(name: Name, request: Request) -> Response:
     """Drop every step. The columns stay, and ids go on counting."""
     service = service_of(request)
     shared = await service.buffer(name)
-    async with turn_of(request, shared) as buffer:
+    async with turn_of(request, shared, writes=True) as buffer:
         await service.gather(buffer.reset, idempotency_key(request))
         return json_reply(_info(shared))
 
