@@ -110,7 +110,8 @@ def run_workload(workload: Workload, contenders: list[Contender], results: Resul
             rates = {}
             for name in list(workers):
                 try:
-                    rates[name] = workers[name].measure(results.seconds)
+                    rates[name], trainer_rate = workers[name].measure(max(results.seconds, workload.min_seconds))
+                    results.trainer_rates.setdefault((name, workload.name), []).append(trainer_rate)
                     results.rates.setdefault((name, workload.name), []).append(rates[name])
                 except WorkerError as error:
                     drop(name, error)

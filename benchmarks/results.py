@@ -13,8 +13,10 @@ class Results:
     contenders: list[Contender]
     rounds: int
     seconds: float
-    # Batches per second in each round, by contender and workload name.
+    # Each round's rate, by contender and workload name: batches per second or, with actors, steps stored.
     rates: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+    # The batches per second that reached the trainer meanwhile.
+    trainer_rates: dict[tuple[str, str], list[float]] = field(default_factory=dict)
     # Why a contender, or one of its workloads, has no figure.
     absences: list[str] = field(default_factory=list)
 

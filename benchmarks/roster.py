@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from benchmarks.workloads import WORKLOADS
-
 REPOSITORY = Path(__file__).resolve().parent.parent
 UNIFORM_WORKLOADS = ("V", "V4096", "I", "S")
+SAMPLING_WORKLOADS = (*UNIFORM_WORKLOADS, "P")
 
 Group = Literal["replayserve", "remote", "in process", "limit"]
 
@@ -22,16 +21,17 @@ class Contender:
     group: Group
     module: str
     packages: tuple[str, ...]
-    workloads: tuple[str, ...] = tuple(WORKLOADS)
+    workloads: tuple[str, ...] = SAMPLING_WORKLOADS
     options: dict[str, Any] = field(default_factory=dict)
     needs_namespace: bool = False
     # What a reader of its figures should know.
     note: str = ""
+    environment: str = ""  # its name in install_peers.sh, if that is not `name`
 
     @property
     def python(self) -> str:
         """The environment that install_peers.sh made for it, or else the running one."""
-        own = REPOSITORY / ".venv-peers" / self.name / "bin" / "python"
+        own = REPOSITORY / ".venv-peers" / (self.environment or self.name) / "bin" / "python"
         return str(own) if own.exists() else sys.executable
 
     def versions(self) -> dict[str, str | None]:
@@ -49,6 +49,11 @@ _replayserve = functools.partial(
 )
 _numpy = functools.partial(
     Contender, group="in process", module="numpy_arrays", packages=("numpy",), workloads=UNIFORM_WORKLOADS
+)
+_replayserve_actors = functools.partial(_replayserve, module="replayserve_actors", workloads=("W",))
+_remote_actors = functools.partial(Contender, group="remote", workloads=("W",), needs_namespace=True)
+_torchrl_actors = functools.partial(
+    _remote_actors, module="torchrl_actors", packages=("torchrl", "torch"), environment="torchrl"
 )
 
 CONTENDERS = {
@@ -122,5 +127,18 @@ CONTENDERS = {
             note="d3rlpy casts images to float32, and its windows have no next observations.",
         ),
         Contender("socket", "bare loopback socket", "limit", "bare_socket", ()),
+        _replayserve_actors("replayserve-writer", "replayserve, durable, `Writer`", options={"uses_writer": True}),
+        _replayserve_actors(
+            "replayserve-add", "replayserve, durable, a call for each step", options={"uses_writer": False}
+        ),
+        _remote_actors(
+            "reverb-writer",
+            "Reverb, `StructuredWriter`",
+            module="reverb_actors",
+            packages=("dm-reverb", "tensorflow"),
+            environment="reverb",
+        ),
+        _torchrl_actors("torchrl-add", "TorchRL, a call for each step", options={"steps_per_call": 1}),
+        _torchrl_actors("torchrl-extend", "TorchRL, 256 steps collected by hand", options={"steps_per_call": 256}),
     )
 }

@@ -11,9 +11,11 @@ import math
 import os
 import sys
 import time
+from collections.abc import Iterator
 
 import numpy as np
-from benchmarks.contenders import Batch, Batches
+from benchmarks.contenders import Batch
+from benchmarks.contenders.actors import Filling
 from benchmarks.workloads import WORKLOADS, Workload
 
 DRAIN_SECONDS = 0.2
@@ -35,7 +37,7 @@ def check_batch(batch: Batch, workload: Workload) -> None:
             raise ValueError(f"{name} is not contiguous")
 
 
-def batches_per_second(batches: Batches, seconds: float, at_least: int = 1) -> float:
+def batches_per_second(batches: Iterator[Batch], seconds: float, at_least: int = 1) -> float:
     start = time.perf_counter()
     for count, _ in enumerate(batches, start=1):
         elapsed = time.perf_counter() - start
@@ -44,20 +46,40 @@ def batches_per_second(batches: Batches, seconds: float, at_least: int = 1) -> f
     raise RuntimeError("the batches ran out")
 
 
+def steps_and_batches_per_second(filling: Filling, seconds: float) -> tuple[float, float]:
+    """The clock runs from before the first count until after the second, so no step counts without its time."""
+    start, before = time.perf_counter(), filling.count_stored()
+    trainer_rate = batches_per_second(filling.batches, seconds)
+    rate = (filling.count_stored() - before) / (time.perf_counter() - start)
+    filling.actors.check()
+    return rate, trainer_rate
+
+
 def main(module: str, workload_name: str, options: str) -> None:
     # Libraries and their child processes print to stdout, so replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     workload = WORKLOADS[workload_name]
     contender = importlib.import_module(f"benchmarks.contenders.{module}")
-    with contextlib.closing(contender.batches(workload, **json.loads(options))) as batches:
+    with contextlib.ExitStack() as cleanup:
+        if workload.actors:
+            filling = cleanup.enter_context(contender.filling(workload, **json.loads(options)))
+            filling.actors.check()
+            batches = filling.batches
+        else:
+            batches = contender.batches(workload, **json.loads(options))
+            cleanup.callback(batches.close)
         check_batch(next(batches), workload)
         batches_per_second(batches, DRAIN_SECONDS)
         print(json.dumps("ready"), file=replies)
         for seconds in sys.stdin:
             # Batches that were fetched while nobody was asking must not count.
             batches_per_second(batches, DRAIN_SECONDS, DRAIN_BATCHES)
-            print(json.dumps(batches_per_second(batches, float(seconds))), file=replies)
+            if workload.actors:
+                rates = steps_and_batches_per_second(filling, float(seconds))
+            else:
+                rates = (batches_per_second(batches, float(seconds)),) * 2
+            print(json.dumps(rates), file=replies)
 
 
 if __name__ == "__main__":

@@ -49,15 +49,15 @@ class WorkerProcess:
         self._read_reply()
         self._pause()
 
-    def measure(self, seconds: float) -> float:
-        """Batches per second. The worker and its servers run only during this call."""
+    def measure(self, seconds: float) -> tuple[float, float]:
+        """The workload's rate and the trainer's. The worker and its servers run only during this call."""
         self._signal_family(signal.SIGCONT)
         time.sleep(SETTLE_SECONDS)
         with contextlib.suppress(BrokenPipeError):  # The missing reply reports a dead worker, with its log.
             self._process.stdin.write(f"{seconds}\n".encode())
-        rate = self._read_reply()
+        rate, trainer_rate = self._read_reply()
         self._pause()
-        return rate
+        return rate, trainer_rate
 
     def close(self) -> None:
         self._signal_family(signal.SIGCONT)

@@ -8,6 +8,7 @@ import numpy as np
 
 FIELDS = ("observations", "actions", "rewards", "next_observations", "terminals")
 EPISODE_LENGTH = 1000
+CAPACITY = 1_000_000
 OBSERVATION_SIZE = 17
 ACTION_SIZE = 6
 IMAGE_SIZE = 84
@@ -17,7 +18,7 @@ PRIORITY_BETA = 0.4
 Columns = dict[str, np.ndarray]
 
 
-def vector_columns(n_steps: int = 1_000_000) -> Columns:
+def vector_columns(n_steps: int = CAPACITY) -> Columns:
     """The data of V under D4RL's keys, the same on every call."""
     rng = np.random.default_rng(0)
     # Each episode has one more state than steps: its final observation.
@@ -78,6 +79,8 @@ class Workload:
     n_frames: int = 1
     window_length: int | None = None
     prioritized: bool = False
+    actors: int = 0  # With any, its rate is the steps stored, and not the batches.
+    min_seconds: float = 0  # of a round
 
     def columns(self) -> Columns:
         return image_columns() if self.images else vector_columns()
@@ -107,5 +110,7 @@ WORKLOADS = {
         Workload("I", "32 image transitions, 4 stacked frames", 32, images=True, n_frames=4),
         Workload("S", "64 windows of 20 steps", 64, window_length=20),
         Workload("P", "256 prioritized transitions, then an update", 256, prioritized=True),
+        # A round must span what a durable buffer does once a second.
+        Workload("W", "single steps stored from 4 actors", 256, actors=4, min_seconds=2),
     )
 }

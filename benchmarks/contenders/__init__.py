@@ -2,6 +2,9 @@
 
 Each has a generator, `batches(workload, **options)`, that sets itself up, yields without end and cleans up
 when closed. A batch is a tuple of ready, contiguous arrays in the order of `workloads.FIELDS`.
+
+Those for workload W have a context manager instead, `filling(workload, **options)`, which gives an
+`actors.Filling`.
 """
 
 import itertools

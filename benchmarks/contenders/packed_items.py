@@ -3,10 +3,15 @@
 They pay for every tensor and every byte, so an item holds each observation only once.
 """
 
+import struct
+from collections.abc import Iterable
+
 import numpy as np
 from benchmarks.contenders import Batch
 from benchmarks.workloads import FIELDS, Workload
 from numpy.lib.stride_tricks import as_strided
+
+_float32 = struct.Struct("f").pack
 
 
 class PackedItems:
@@ -24,6 +29,8 @@ class PackedItems:
         if self._steps_per_item > 1:
             del fields["next_observations"]
         self._step = np.dtype([(name, *field) for name, field in fields.items()], align=True)
+        # torch gathers element by element, so wide elements are faster than bytes.
+        self._word = np.dtype(np.int32 if self._step.itemsize % 8 else np.int64)
 
     def pack(self) -> np.ndarray:
         """Every item as a row of a view. The peers are spared keeping items within an episode."""
@@ -31,10 +38,16 @@ class PackedItems:
         steps = np.zeros(len(columns["rewards"]), self._step)
         for name in self._step.names:
             steps[name] = columns[name].reshape(steps[name].shape)
-        # torch gathers element by element, so wide elements are faster than bytes.
-        word = np.dtype(np.int32 if steps.itemsize % 8 else np.int64)
+        word = self._word
         shape = len(steps) - self._steps_per_item + 1, self._steps_per_item * steps.itemsize // word.itemsize
         return as_strided(steps.view(word), shape, (steps.itemsize, word.itemsize))
+
+    def pack_steps(self, steps: Iterable[tuple]) -> np.ndarray:
+        """An actor's single steps as items. Joining bytes is several times quicker than filling an array."""
+        parts = []
+        for observation, action, reward, after, terminated, _ in steps:
+            parts += observation.tobytes(), action.tobytes(), _float32(reward), after.tobytes(), _float32(terminated)
+        return np.frombuffer(bytearray().join(parts), self._word).reshape(len(parts) // len(FIELDS), -1)
 
     def unpack(self, items: np.ndarray) -> Batch:
         steps = items.view(self._step)

@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
+import numpy as np
 import reverb
 import tensorflow as tf
 from benchmarks.contenders import Batches, new_priorities
@@ -19,13 +21,30 @@ BATCHES_AHEAD = 2
 
 
 def batches(workload: Workload) -> Batches:
+    address, shape, dtype = start_server(workload)
+    client = reverb.Client(address)
+    unpack = PackedItems(workload).unpack
+    priorities = new_priorities(workload.batch_size)
+    for items, *info in sampled_items(workload, address, shape, dtype, N_STREAMS):
+        yield unpack(items)
+        if workload.prioritized:
+            keys, _ = info
+            client.mutate_priorities(TABLE, dict(zip(keys.tolist(), next(priorities).tolist(), strict=True)))
+
+
+def start_server(workload: Workload) -> tuple[str, tuple[int, ...], np.dtype]:
+    """Gives the address of a server with a full table, and the shape and dtype of an item."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     server = multiprocessing.get_context("fork").Process(target=_serve, args=(workload, sender), daemon=True)
     server.start()
     sender.close()
     port, shape, dtype = receiver.recv()
-    address = f"127.0.0.1:{port}"
+    return f"127.0.0.1:{port}", shape, dtype
 
+
+def sampled_items(
+    workload: Workload, address: str, shape: tuple[int, ...], dtype: np.dtype, n_streams: int
+) -> Iterator[tuple[np.ndarray, ...]]:
     def stream(_: tf.Tensor) -> tf.data.Dataset:
         samples = reverb.TrajectoryDataset(
             address,
@@ -41,17 +60,10 @@ def batches(workload: Workload) -> Batches:
         info = (sample.info.key, sample.info.probability) if workload.prioritized else ()
         return sample.data, *info
 
-    dataset = tf.data.Dataset.range(N_STREAMS).interleave(
-        stream, cycle_length=N_STREAMS, num_parallel_calls=N_STREAMS, deterministic=False
+    dataset = tf.data.Dataset.range(n_streams).interleave(
+        stream, cycle_length=n_streams, num_parallel_calls=n_streams, deterministic=False
     )
-    client = reverb.Client(address)
-    unpack = PackedItems(workload).unpack
-    priorities = new_priorities(workload.batch_size)
-    for items, *info in dataset.prefetch(BATCHES_AHEAD).as_numpy_iterator():
-        yield unpack(items)
-        if workload.prioritized:
-            keys, _ = info
-            client.mutate_priorities(TABLE, dict(zip(keys.tolist(), next(priorities).tolist(), strict=True)))
+    return dataset.prefetch(BATCHES_AHEAD).as_numpy_iterator()
 
 
 def _serve(workload: Workload, sender: Connection) -> None:

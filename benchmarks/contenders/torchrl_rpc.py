@@ -21,11 +21,10 @@ _buffer: ReplayBuffer
 
 
 def batches(workload: Workload) -> Batches:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     server = multiprocessing.get_context("fork").Process(target=_serve, args=(workload, port), daemon=True)
     server.start()
-    _join(TRAINER, 1, port)
+    join(TRAINER, 1, port)
     sample = _update_and_sample if workload.prioritized else _sample
     pending = collections.deque(rpc.rpc_async(SERVER, sample) for _ in range(CALLS_IN_FLIGHT))
     unpack = PackedItems(workload).unpack
@@ -64,19 +63,25 @@ def _serve(workload: Workload, port: int) -> None:
     _buffer = ReplayBuffer(storage=TensorStorage(items), sampler=sampler, batch_size=workload.batch_size)
     if workload.prioritized:
         _buffer.mark_update(torch.arange(len(items)))
-    _join(SERVER, 0, port)
+    join(SERVER, 0, port)
     rpc.shutdown()  # Serves until the trainer shuts down too.
 
 
-def _join(name: str, rank: int, port: int) -> None:
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def join(name: str, rank: int, port: int, world_size: int = 2) -> None:
     os.environ["TP_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     # More threads of either kind were slower: they compete with the transport's own.
     torch.set_num_threads(1)
     options = rpc.TensorPipeRpcBackendOptions(
         init_method=f"tcp://127.0.0.1:{port}",
         num_worker_threads=1,
+        rpc_timeout=3600,  # Calls in flight wait while the other contenders have their turns.
         # Shared memory would not reach another machine.
         _transports=["uv"],
         _channels=["basic"],
     )
-    rpc.init_rpc(name, rank=rank, world_size=2, rpc_backend_options=options)
+    rpc.init_rpc(name, rank=rank, world_size=world_size, rpc_backend_options=options)

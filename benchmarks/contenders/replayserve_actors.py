@@ -1,0 +1,41 @@
+"""replayserve on W: a durable buffer in a private server, with the default settings of server and SDK."""
+
+import contextlib
+import operator
+from collections.abc import Iterator
+
+from benchmarks.contenders.actors import Actors, Filling, Step
+from benchmarks.workloads import CAPACITY, FIELDS, Workload
+
+import replayserve
+
+STEPS_PER_ADD = 50_000
+
+
+@contextlib.contextmanager
+def filling(workload: Workload, uses_writer: bool) -> Iterator[Filling]:
+    with replayserve.local() as client:
+        buffer = client.create_buffer("workload", CAPACITY, n_streams=workload.actors, durable=True)
+        columns = workload.columns()
+        for number, start in enumerate(range(0, CAPACITY, STEPS_PER_ADD)):
+            part = {name: values[start : start + STEPS_PER_ADD] for name, values in columns.items()}
+            buffer.add(**part, streams=number % workload.actors)
+        with (
+            contextlib.closing(Actors(workload, _write if uses_writer else _add, buffer)) as actors,
+            buffer.batches(workload.batch_size, fields=list(FIELDS)) as stream,
+        ):
+            yield Filling(actors, map(operator.attrgetter(*FIELDS), stream), lambda: buffer.info.total_added)
+
+
+def _write(number: int, steps: Iterator[Step], buffer: replayserve.Buffer) -> None:
+    with buffer.writer(stream=number) as writer:
+        for observation, action, reward, after, terminated, truncated in steps:
+            writer.add(
+                observation, action, reward, terminals=terminated, timeouts=truncated, next_observations=after
+            )
+
+
+def _add(number: int, steps: Iterator[Step], buffer: replayserve.Buffer) -> None:
+    for observation, action, reward, after, terminated, truncated in steps:
+        flags = {"terminals": terminated, "timeouts": truncated}
+        buffer.add(observation, action, reward, **flags, next_observations=after, streams=number)
