@@ -10,6 +10,17 @@ from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
+_noted_pid = os.getpid()
+
+
+def _note_pid() -> None:
+    global _noted_pid
+    _noted_pid = os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_pid)
+
 
 class ProcessBound:
     """The base of an object whose threads or sockets belong to the process that made it."""
@@ -20,6 +31,10 @@ class ProcessBound:
     @property
     def is_inherited(self) -> bool:
         return self._pid != os.getpid()
+
+    def was_inherited(self) -> bool:
+        """The same without a system call. Finalizers cannot use it, since they may run during the fork."""
+        return self._pid != _noted_pid
 
 
 class per_process(Generic[Value]):

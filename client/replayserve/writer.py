@@ -5,10 +5,11 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ._arrays.single_steps import Layout, Values, frozen, is_plain, step_bytes, thawed
 from ._arrays.steps import MOST_TEXT_BYTES, buffer_rows, text_bytes
 from ._forks import ProcessBound
 from ._http.pool import Interrupter
@@ -86,6 +87,11 @@ class Writer:
             InvalidRequest: The arrays differ in length, or it is unclear which streams they belong to.
             Closed: The writer is closed, or this is a forked child of the process that made it.
         """
+        if extras is streams is priorities is starts is None and self._stream is not None:
+            step = frozen(observations, actions, rewards, terminals, next_observations, timeouts)
+            if step and self._queue.put_single(*step, self._stream):
+                self._warnings.show()
+                return
         given = {"observations": observations, "actions": actions, "rewards": rewards, "terminals": terminals}
         given |= {"next_observations": next_observations, "timeouts": timeouts, "extras": extras}
         given |= {"streams": self._stream if streams is None else streams, "priorities": priorities}
@@ -128,14 +134,29 @@ class Writer:
         self.close()
 
 
+class _Run(NamedTuple):
+    """Consecutive single steps of one layout."""
+
+    layout: Layout
+    stream: int
+    step_bytes: int
+    values: list[Any]  # flat, since thousands of tuples would keep the garbage collector busy
+
+    def rows(self) -> Rows:
+        arrays = thawed(self.layout, self.values)
+        return arrays | {"streams": np.full(len(arrays["rewards"]), self.stream)}, []
+
+
 class _Queue(ProcessBound):
     """All that the sending thread needs. It does not refer to the Writer, so that dropping one closes it."""
 
     def __init__(self, send: Send, batch_size: int, flush_seconds: float):
         super().__init__()
         self._send, self._batch_size, self._flush_seconds = send, batch_size, flush_seconds
-        self._changed = threading.Condition()
-        self._waiting: list[Rows] = []
+        self._lock = threading.RLock()  # entering it directly is quicker than entering the condition
+        self._changed = threading.Condition(self._lock)
+        self._waiting: list[Rows | _Run] = []
+        self._open_run: _Run | None = None  # the last of those, if it is a run
         self._steps = self._nbytes = 0  # of those waiting
         self._unacknowledged = 0  # steps, with those being sent
         self._hurry = self._closed = False
@@ -150,17 +171,26 @@ class _Queue(ProcessBound):
         for array in rows[0].values():
             nbytes += array.nbytes + (text_bytes([array]) if array.dtype.hasobject else 0)
         with self._changed:
-            self._changed.wait_for(lambda: self._failure or not self._is_full())
-            self._raise_failure()
-            if self._closed:
-                raise Closed("the writer is closed")
-            count = len(rows[0]["rewards"])
+            self._wait_for_room()
             self._waiting.append(rows)
-            self._steps += count
-            self._unacknowledged += count
-            self._nbytes += nbytes
-            if len(self._waiting) == 1 or self._is_due():
-                self._changed.notify_all()
+            self._open_run = None
+            self._count(len(rows[0]["rewards"]), nbytes)
+
+    def put_single(self, layout: Layout, values: Values, stream: int) -> bool:
+        """Queue a frozen step, unless its layout is not plain. All such steps must have the same `stream`."""
+        self._check_process()
+        with self._lock:
+            if self._failure or self._closed or self._is_full():
+                self._wait_for_room()
+            run = self._open_run
+            if run is None or run.layout != layout:
+                if not is_plain(layout):
+                    return False
+                run = self._open_run = _Run(layout, stream, step_bytes(values), [])
+                self._waiting.append(run)
+            run.values.extend(values)
+            self._count(1, run.step_bytes)
+        return True
 
     def flush(self) -> None:
         self._check_process()
@@ -186,8 +216,23 @@ class _Queue(ProcessBound):
 
     def _check_process(self) -> None:
         """A fork copies neither the sending thread nor the release of any lock that it held."""
-        if self.is_inherited:
+        if self.was_inherited():
             raise Closed("a writer belongs to the process that made it; call buffer.writer() in this one")
+
+    def _wait_for_room(self) -> None:
+        self._changed.wait_for(lambda: self._failure or not self._is_full())
+        self._raise_failure()
+        if self._closed:
+            raise Closed("the writer is closed")
+
+    def _count(self, steps: int, nbytes: int) -> None:
+        """Note what was queued, and wake the thread if that starts its clock or makes a send due."""
+        before = self._steps
+        self._steps += steps
+        self._unacknowledged += steps
+        self._nbytes += nbytes
+        if not before or before < self._batch_size <= self._steps or self._nbytes >= _MOST_WAITING_BYTES:
+            self._changed.notify_all()
 
     def _raise_failure(self) -> None:
         if self._failure:
@@ -217,8 +262,9 @@ class _Queue(ProcessBound):
             self._changed.wait_for(lambda: self._waiting or self._closed)
             self._changed.wait_for(self._is_due, self._flush_seconds)
             adds, self._waiting, self._steps, self._nbytes, self._hurry = self._waiting, [], 0, 0, False
+            self._open_run = None
             self._changed.notify_all()
-            return adds
+        return [add.rows() if isinstance(add, _Run) else add for add in adds]
 
 
 def _joined(adds: list[Rows]) -> list[Rows]:
@@ -228,9 +274,10 @@ def _joined(adds: list[Rows]) -> list[Rows]:
         adds, lambda add: [(name, rows.dtype, rows.shape[1:]) for name, rows in add[0].items()]
     ):
         for run in _fitting_one_frame(list(group)):
-            runs.append(
-                ({name: np.concatenate([arrays[name] for arrays, _ in run]) for name in run[0][0]}, run[0][1])
-            )
+            arrays, tuples = run[0]
+            if len(run) > 1:
+                arrays = {name: np.concatenate([add[name] for add, _ in run]) for name in arrays}
+            runs.append((arrays, tuples))
     return runs
 
 
