@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 GROUP_COLOURS = {"replayserve": "#0072b2", "remote": "#e69f00", "in process": "#9aa0a6"}
 GROUP_LABELS = {
-    "replayserve": "replayserve, by where it gathers",
+    "replayserve": "replayserve",
     "remote": "remote peer",
     "in process": "in the trainer's process",
 }
@@ -21,7 +21,9 @@ def draw_chart(results: Results, path: Path) -> None:
     n_columns = min(2, len(results.workloads))
     n_rows = math.ceil(len(results.workloads) / n_columns)
     figure = Figure(figsize=(6.4 * n_columns, 3.6 * n_rows + 0.8), layout="constrained")
-    figure.suptitle("Batches per second reaching one trainer (longer is better)", fontweight="bold")
+    figure.suptitle(
+        "Batches per second reaching one trainer, or steps stored (longer is better)", fontweight="bold"
+    )
     for number, workload in enumerate(results.workloads, start=1):
         _draw_panel(figure.add_subplot(n_rows, n_columns, number), results, workload)
     legend = [Patch(color=colour, label=GROUP_LABELS[group]) for group, colour in GROUP_COLOURS.items()]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.namespace import confine_to_loopback
+from benchmarks.records import update_records
 from benchmarks.results import Results
 from benchmarks.roster import CONTENDERS, REPOSITORY, Contender
 from benchmarks.worker_process import WorkerError, WorkerProcess
@@ -22,22 +23,27 @@ def main() -> int:
     contenders = [contender for name, contender in CONTENDERS.items() if name in arguments.contenders]
     contenders = [c for c in contenders if set(c.workloads) & set(arguments.workloads)]
     workloads = [workload for name, workload in WORKLOADS.items() if name in arguments.workloads]
-    results = Results(workloads, contenders, arguments.rounds, arguments.seconds)
+    results = Results(workloads, contenders)
     runnable = runnable_contenders(results)
 
     # Paused workers cannot notice that this process has gone, so it must unwind and end them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     for workload in workloads:
-        run_workload(workload, [c for c in runnable if workload.name in c.workloads], results)
+        rounds, seconds = arguments.rounds, max(arguments.seconds, workload.min_seconds)
+        run_workload(
+            workload, [c for c in runnable if workload.name in c.workloads], rounds, seconds, results
+        )
+        results.setups[workload.name] = report.setup(results, workload, rounds, seconds)
 
     print(report.markdown(results, with_targets=True))
     if arguments.write:
         from benchmarks.chart import draw_chart
 
-        chart, text = arguments.page.with_suffix(".png"), report.markdown(results, with_targets=False)
-        draw_chart(results, chart)
-        report.replace_block(arguments.page, f"![Batches per second, by workload]({chart.name})\n\n{text}")
+        recorded = update_records(arguments.page.with_suffix(".json"), results)
+        chart, text = arguments.page.with_suffix(".png"), report.markdown(recorded, with_targets=False)
+        draw_chart(recorded, chart)
+        report.replace_block(arguments.page, f"![The rates, by workload]({chart.name})\n\n{text}")
     expected = [(c.name, w.name) for c in runnable for w in workloads if w.name in c.workloads]
     return 0 if all(key in results.rates for key in expected) else 1
 
@@ -57,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--ray", action="store_true", help="add replayserve on 2 Ray shards")
     add("--rounds", type=int, default=5, help="default: %(default)s")
     add("--seconds", type=float, default=0.5, help="timed per contender and round; default: %(default)s")
-    add("--write", action="store_true", help="put the tables into the page, and the chart beside it")
+    add("--write", action="store_true", help="replace these workloads in the page, its chart and its records")
     add("--page", type=Path, default=REPOSITORY / "docs/performance.md", help="default: docs/performance.md")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.seconds <= 0:
@@ -88,7 +94,9 @@ def runnable_contenders(results: Results) -> list[Contender]:
     return installed
 
 
-def run_workload(workload: Workload, contenders: list[Contender], results: Results) -> None:
+def run_workload(
+    workload: Workload, contenders: list[Contender], rounds: int, seconds: float, results: Results
+) -> None:
     with contextlib.ExitStack() as cleanup:
         log(f"{workload.name}: setting up {len(contenders)} contenders")
         workers = {
@@ -106,11 +114,11 @@ def run_workload(workload: Workload, contenders: list[Contender], results: Resul
                 workers[name].wait_until_ready()
             except WorkerError as error:
                 drop(name, error)
-        for number in range(1, results.rounds + 1):
+        for number in range(1, rounds + 1):
             rates = {}
             for name in list(workers):
                 try:
-                    rates[name], trainer_rate = workers[name].measure(max(results.seconds, workload.min_seconds))
+                    rates[name], trainer_rate = workers[name].measure(seconds)
                     results.trainer_rates.setdefault((name, workload.name), []).append(trainer_rate)
                     results.rates.setdefault((name, workload.name), []).append(rates[name])
                 except WorkerError as error:

@@ -11,12 +11,12 @@ from benchmarks.workloads import Workload
 class Results:
     workloads: list[Workload]
     contenders: list[Contender]
-    rounds: int
-    seconds: float
     # Each round's rate, by contender and workload name: batches per second or, with actors, steps stored.
     rates: dict[tuple[str, str], list[float]] = field(default_factory=dict)
     # The batches per second that reached the trainer meanwhile.
     trainer_rates: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+    # The machine, the versions and the rounds, by workload name.
+    setups: dict[str, str] = field(default_factory=dict)
     # Why a contender, or one of its workloads, has no figure.
     absences: list[str] = field(default_factory=list)
 

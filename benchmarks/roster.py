@@ -26,6 +26,7 @@ class Contender:
     needs_namespace: bool = False
     # What a reader of its figures should know.
     note: str = ""
+    eases_workload: bool = False  # It is shown for comparison, and is never the "best remote peer".
     environment: str = ""  # its name in install_peers.sh, if that is not `name`
 
     @property
@@ -127,7 +128,9 @@ CONTENDERS = {
             note="d3rlpy casts images to float32, and its windows have no next observations.",
         ),
         Contender("socket", "bare loopback socket", "limit", "bare_socket", ()),
-        _replayserve_actors("replayserve-writer", "replayserve, durable, `Writer`", options={"uses_writer": True}),
+        _replayserve_actors(
+            "replayserve-writer", "replayserve, durable, `Writer`", options={"uses_writer": True}
+        ),
         _replayserve_actors(
             "replayserve-add", "replayserve, durable, a call for each step", options={"uses_writer": False}
         ),
@@ -139,6 +142,11 @@ CONTENDERS = {
             environment="reverb",
         ),
         _torchrl_actors("torchrl-add", "TorchRL, a call for each step", options={"steps_per_call": 1}),
-        _torchrl_actors("torchrl-extend", "TorchRL, 256 steps collected by hand", options={"steps_per_call": 256}),
+        _torchrl_actors(
+            "torchrl-extend",
+            "TorchRL, 256 steps collected by hand",
+            options={"steps_per_call": 256},
+            eases_workload=True,
+        ),
     )
 }

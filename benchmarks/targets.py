@@ -13,12 +13,12 @@ class Target:
     workload: str
     contender: str
     baseline: str
-    ratio: float
+    ratio: float | None  # None for a ratio that is only reported
 
     def measured_baseline(self, results: Results) -> Contender | None:
         if self.baseline != BEST_REMOTE_PEER:
             return CONTENDERS[self.baseline] if results.median(self.baseline, self.workload) else None
-        peers = [peer for peer in results.measured(self.workload) if peer.group == "remote"]
+        peers = [p for p in results.measured(self.workload) if p.group == "remote" and not p.eases_workload]
         return max(peers, key=lambda peer: results.median(peer.name, self.workload), default=None)
 
     def measured_ratio(self, results: Results) -> float | None:
@@ -45,7 +45,11 @@ TARGETS = (
     Target("I", "replayserve-server", BEST_REMOTE_PEER, 2.5),
     Target("S", "replayserve-server", BEST_REMOTE_PEER, 10),
     Target("P", "replayserve-server", BEST_REMOTE_PEER, 2),
-    Target("P", "replayserve-prefetch", "tianshou", 0.5),
+    Target("P", "replayserve-server", "tianshou", 0.5),
+    Target("P", "replayserve-prefetch", "tianshou", 1.2),
     Target("V", "replayserve-ray", BEST_REMOTE_PEER, 3),
     Target("I", "replayserve-ray", BEST_REMOTE_PEER, 1),
+    Target("W", "replayserve-writer", BEST_REMOTE_PEER, 2),
+    Target("W", "replayserve-writer", "torchrl-extend", None),
+    Target("W", "replayserve-add", "torchrl-add", None),
 )

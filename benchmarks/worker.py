@@ -47,7 +47,7 @@ def batches_per_second(batches: Iterator[Batch], seconds: float, at_least: int =
 
 
 def steps_and_batches_per_second(filling: Filling, seconds: float) -> tuple[float, float]:
-    """The clock runs from before the first count until after the second, so no step counts without its time."""
+    """The clock runs from before the first count until after the second."""
     start, before = time.perf_counter(), filling.count_stored()
     trainer_rate = batches_per_second(filling.batches, seconds)
     rate = (filling.count_stored() - before) / (time.perf_counter() - start)

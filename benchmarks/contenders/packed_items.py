@@ -46,7 +46,13 @@ class PackedItems:
         """An actor's single steps as items. Joining bytes is several times quicker than filling an array."""
         parts = []
         for observation, action, reward, after, terminated, _ in steps:
-            parts += observation.tobytes(), action.tobytes(), _float32(reward), after.tobytes(), _float32(terminated)
+            parts += (
+                observation.tobytes(),
+                action.tobytes(),
+                _float32(reward),
+                after.tobytes(),
+                _float32(terminated),
+            )
         return np.frombuffer(bytearray().join(parts), self._word).reshape(len(parts) // len(FIELDS), -1)
 
     def unpack(self, items: np.ndarray) -> Batch:

@@ -1,4 +1,4 @@
-"""Reverb on W: actors stream steps to a server in another process, which the trainer samples through tf.data."""
+"""Reverb on W: actors stream steps to a server in another process, and the trainer samples with tf.data."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,38 +10,30 @@ from benchmarks.contenders.reverb_grpc import TABLE, sampled_items, start_server
 from benchmarks.workloads import Workload
 from reverb import structured_writer
 
-# A writer queues items without limit, unless it is flushed.
-STEPS_IN_FLIGHT = 256
+# A writer queues items without limit, unless it is flushed. This is what replayserve's may have waiting.
+STEPS_IN_FLIGHT = 4096
 
 
 @contextlib.contextmanager
-def filling(workload: Workload, kind: str = "structured", chunk: int = 1) -> Iterator[Filling]:
+def filling(workload: Workload) -> Iterator[Filling]:
     address, shape, dtype = start_server(workload)
     client = reverb.Client(address)
 
     def count_stored() -> int:
         return client.server_info()[TABLE].rate_limiter_info.insert_stats.completed
 
-    with contextlib.closing(Actors(workload, _act, workload, address, kind, chunk)) as actors:
+    with contextlib.closing(Actors(workload, _act, workload, address)) as actors:
         unpack = PackedItems(workload).unpack
         samples = sampled_items(workload, address, shape, dtype, n_streams=1)
         yield Filling(actors, (unpack(items) for (items,) in samples), count_stored)
 
 
-def _act(_: int, steps: Iterator[Step], workload: Workload, address: str, kind, chunk) -> None:
+def _act(_: int, steps: Iterator[Step], workload: Workload, address: str) -> None:
+    # A `TrajectoryWriter` reached 0.6 to 0.75 of this rate, with chunks of 1 to 64 steps.
+    pattern = structured_writer.pattern_from_transform(None, lambda step: step[-1])
+    writer = reverb.Client(address).structured_writer([structured_writer.create_config(pattern, TABLE)])
     pack = PackedItems(workload).pack_steps
-    if kind == "structured":
-        pattern = structured_writer.pattern_from_transform(None, lambda step: step[-1]) 
-        writer = reverb.Client(address).structured_writer([structured_writer.create_config(pattern, TABLE)])
-        for count, step in enumerate(steps, start=1):
-            writer.append(pack([step])[0])
-            if count % STEPS_IN_FLIGHT == 0:
-                writer.flush(STEPS_IN_FLIGHT)
-    else:
-        writer = reverb.Client(address).trajectory_writer(chunk, validate_items=False)
-        writer.configure(("item",), num_keep_alive_refs=chunk, max_chunk_length=chunk)
-        for count, step in enumerate(steps, start=1):
-            writer.append({"item": pack([step])[0]})
-            writer.create_item(TABLE, 1.0, writer.history["item"][-1])
-            if count % STEPS_IN_FLIGHT == 0:
-                writer.flush(STEPS_IN_FLIGHT)
+    for count, step in enumerate(steps, start=1):
+        writer.append(pack([step])[0])
+        if count % STEPS_IN_FLIGHT == 0:
+            writer.flush(STEPS_IN_FLIGHT)

@@ -42,7 +42,10 @@ def _act(number: int, steps: Iterator[Step], workload: Workload, port: int, step
 
 
 def _extend(items: torch.Tensor) -> None:
-    _buffer.add(items[0]) if len(items) == 1 else _buffer.extend(items)
+    if len(items) == 1:
+        _buffer.add(items[0])
+    else:
+        _buffer.extend(items)
 
 
 def _sample() -> torch.Tensor:
