@@ -1,6 +1,7 @@
 """One client, whatever it does, does not stop the others."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -18,16 +19,24 @@ from harness import Server, eventually
 from replayserve import frame
 
 FRAME_TYPE = {"Content-Type": frame.MEDIA_TYPE}
+# A parser ends within a fraction of a second, which is too soon for a test to be sure of suspending it.
+SUSPEND_PARSERS = """
+import os, signal, sys
+if "replayserve_app.datasets.sandbox" in sys.orig_argv:
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
 
 
 @pytest.fixture(scope="module")
 def tight(tmp_path_factory):
+    """A server with low limits, whose parsers of uploaded files never finish."""
+    folder = tmp_path_factory.mktemp("tight")
+    (folder / "sitecustomize.py").write_text(SUSPEND_PARSERS)
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     limits = (
         "reply_budget_bytes=40MB max_waiting_bytes=20MB max_jobs=2 max_scratch_bytes=200MB stall_seconds=1000"
     )
-    server = Server(
-        tmp_path_factory.mktemp("tight"), "--demo", *(f"--set={limit}" for limit in limits.split())
-    )
+    server = Server(folder, "--demo", *(f"--set={limit}" for limit in limits.split()), PYTHONPATH=paths)
     yield server.start()
     assert server.stop() == 0 and "Traceback" not in server.log
 
@@ -111,15 +120,18 @@ def test_an_add_that_is_sent_again_keeps_its_place_in_the_queue(server, client, 
 def test_bodies_hold_only_what_has_arrived_and_only_while_it_arrives(tight, start, name):
     tight.client().create_buffer(name, 8)
     before = gauge(tight, "stalled_connections_total")
+    eventually(lambda: gauge(tight, "waiting_bytes") == 0)
     for sent in (0, 0, 0, 9_000_000):
         trickling = start(tight, "POST", f"buffers/{name}/steps", bytes(sent), length=15_000_000)
 
     def is_set_aside():
         with suppress(OSError):
             trickling.sendall(b"\0")
-        return gauge(tight, "waiting_bytes") > 0 and gauge(tight, "in_flight_bytes") == 0
+        return gauge(tight, "waiting_bytes") >= 9_000_000
 
     eventually(is_set_aside)
+    # Each new byte is in flight until the body is next judged, so this holds only after the last of them.
+    eventually(lambda: gauge(tight, "in_flight_bytes") == 0)
     start(tight, "POST", f"buffers/{name}/steps", bytes(9_000_000), length=15_000_000)  # finds no room
     eventually(lambda: gauge(tight, "stalled_connections_total") == before + 1)
     assert is_served_at_once(tight)
@@ -160,9 +172,7 @@ def test_appends_that_queue_hold_no_slot_and_a_parser_is_ended_with_its_client(t
     body = write_hdf5(tmp_path / "f.h5", file_f()).read_bytes()
     appends = [start(tight, "POST", f"datasets/{name}/episodes", body)]
     (parser,) = eventually(server.children)
-    # Suspended between fork and exec, it would leave the server waiting in Popen.
-    eventually(lambda: parser.cmdline() not in ([], server.cmdline()))
-    parser.suspend()
+    eventually(lambda: parser.status() == psutil.STATUS_STOPPED)
     appends += [start(tight, "POST", f"datasets/{name}/episodes", body) for _ in range(4)]
     eventually(lambda: len(scratch_folders(tight)) == 5)
     assert tight.http("PUT", f"/v1/datasets/{name}-other", frame.encode({}, file_f())).status == 201
