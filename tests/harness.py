@@ -34,7 +34,12 @@ needs_cuda = pytest.mark.skipif(not _has_cuda(), reason="there is no CUDA device
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """A port that the system gives to no one else for the next minute, but that a server may ask for.
+
+    A closed connection lingers on it. Otherwise another test could get it before the server has started.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 
