@@ -1,4 +1,5 @@
 import itertools
+import os
 import signal
 import uuid
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness import Server, needs_cuda
+from replayserve_app.runtime.memory import importing_quickly
 
 pytest_plugins = ["allowed_skips"]
 
@@ -18,6 +20,9 @@ settings.load_profile("seeded")
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The idle threads of torch and of NumPy's BLAS would spin, on cores that other tests need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 _SLOWEST_FILES = (
     "test_faults.py",
@@ -29,12 +34,22 @@ _SLOWEST_FILES = (
     "test_dashboard.py",
     "test_admission.py",
     "test_model.py",
+    "test_properties.py",
+    "test_replicas.py",
+    "test_stalls.py",
     "test_memory.py",
     "test_docs.py",
     "test_same_bytes.py",
     "test_kinds_of_column.py",
     "test_real_lerobot.py",
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the objects of torch and the other libraries out of every later garbage collection."""
+    with importing_quickly():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):
