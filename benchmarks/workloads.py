@@ -111,6 +111,6 @@ WORKLOADS = {
         Workload("S", "64 windows of 20 steps", 64, window_length=20),
         Workload("P", "256 prioritized transitions, then an update", 256, prioritized=True),
         # A round must span what a durable buffer does once a second.
-        Workload("W", "steps stored per second, from 4 actors", 256, actors=4, min_seconds=2),
+        Workload("W", "steps stored from 4 actors", 256, actors=4, min_seconds=2),
     )
 }
