@@ -128,11 +128,14 @@ CONTENDERS = {
             note="d3rlpy casts images to float32, and its windows have no next observations.",
         ),
         Contender("socket", "bare loopback socket", "limit", "bare_socket", ()),
+        _replayserve_actors("replayserve-writer", "replayserve, durable, `Writer`"),
         _replayserve_actors(
-            "replayserve-writer", "replayserve, durable, `Writer`", options={"uses_writer": True}
+            "replayserve-add", "replayserve, durable, a call for each step", options={"steps_per_call": 1}
         ),
         _replayserve_actors(
-            "replayserve-add", "replayserve, durable, a call for each step", options={"uses_writer": False}
+            "replayserve-add-4096",
+            "replayserve, durable, 4,096 collected by hand",
+            options={"steps_per_call": 4096},
         ),
         _remote_actors(
             "reverb-writer",
@@ -142,11 +145,14 @@ CONTENDERS = {
             environment="reverb",
         ),
         _torchrl_actors("torchrl-add", "TorchRL, a call for each step", options={"steps_per_call": 1}),
-        _torchrl_actors(
-            "torchrl-extend",
-            "TorchRL, 256 steps collected by hand",
-            options={"steps_per_call": 256},
-            eases_workload=True,
+        *(
+            _torchrl_actors(
+                f"torchrl-extend-{count}",
+                f"TorchRL, {count:,} collected by hand",
+                options={"steps_per_call": count},
+                eases_workload=True,
+            )
+            for count in (256, 4096)
         ),
     )
 }

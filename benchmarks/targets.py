@@ -50,6 +50,7 @@ TARGETS = (
     Target("V", "replayserve-ray", BEST_REMOTE_PEER, 3),
     Target("I", "replayserve-ray", BEST_REMOTE_PEER, 1),
     Target("W", "replayserve-writer", BEST_REMOTE_PEER, 2),
-    Target("W", "replayserve-writer", "torchrl-extend", None),
+    Target("W", "replayserve-writer", "torchrl-extend-256", None),
     Target("W", "replayserve-add", "torchrl-add", None),
+    Target("W", "replayserve-add-4096", "torchrl-extend-4096", None),
 )

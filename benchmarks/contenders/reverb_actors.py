@@ -10,8 +10,8 @@ from benchmarks.contenders.reverb_grpc import TABLE, sampled_items, start_server
 from benchmarks.workloads import Workload
 from reverb import structured_writer
 
-# A writer queues items without limit, unless it is flushed. This is what replayserve's may have waiting.
-STEPS_IN_FLIGHT = 4096
+# A writer queues items without limit, unless it is flushed. 1,024 and 4,096 were slower.
+STEPS_IN_FLIGHT = 256
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Single steps, kept as bytes until they are sent. Making arrays of each would cost ten times as much."""
+"""Single steps, kept as bytes until they are sent. Making arrays of each costs several times as much."""
 
 from typing import Any
 
