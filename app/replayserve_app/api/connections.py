@@ -12,8 +12,11 @@ from typing import Any, ClassVar
 from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from replayserve._http.polling import Polling
+
 _MAX_HEAD_BYTES = 1 << 20
 _PROGRESS_SECONDS = 2  # how often the pace of a body or a reply is judged
+_PROMPT_REQUEST_SECONDS = 0.0002
 
 
 @dataclass(slots=True)
@@ -85,6 +88,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.scopes: deque[Any] = deque()  # the request being answered, then any that are pipelined
+        self._polling = Polling(_PROMPT_REQUEST_SECONDS)
         self._writer: Any = _JoiningWriter(transport)
         self._is_over_limit = len(self.connections) > self.max_open and not self._make_room()
         self._idle[self], self._in_head[self] = None, time.monotonic()
@@ -113,6 +117,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self._polling.note_arrival()
         self._in_head[self], self._head_bytes = time.monotonic(), 0
 
     def on_headers_complete(self) -> None:
@@ -137,6 +142,8 @@ class Connection(HttpToolsProtocol):
             if not self.scopes:
                 self._idle[self] = None
         super().on_response_complete()
+        if self._polling.start_waiting():
+            self.loop.call_soon(self._poll)
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -148,6 +155,11 @@ class Connection(HttpToolsProtocol):
 
     def bytes_moved(self) -> int:
         return self._received_bytes - self.transport.get_write_buffer_size()
+
+    def _poll(self) -> None:
+        """Keep the loop awake, since it sleeps only when no callback is due."""
+        if not self.scopes and self._polling.may_go_on():
+            self.loop.call_soon(self._poll)
 
     def _track(self) -> None:
         if self not in self._transferring:

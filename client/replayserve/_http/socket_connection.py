@@ -6,13 +6,16 @@ A request leaves in one send, and a reply is read straight into its final memory
 import re
 import socket
 import ssl
+import threading
 from collections.abc import Mapping
 
 from .address import Origin
 from .messages import LARGE_BODY_BYTES, BrokenReply, ConnectTimeout, Request
+from .polling import Polling
 from .wire import Wire, socket_options
 
 _MAX_LINE_BYTES = 1 << 16
+_PROMPT_REPLY_SECONDS = 0.001
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(;.*)?")
 
 
@@ -98,6 +101,7 @@ class SocketConnection:
             raise ConnectTimeout from error
         self._wire = Wire(connected, kernel_timeouts=tls is None)
         self._response: SocketResponse | None = None
+        self._polling = Polling(_PROMPT_REPLY_SECONDS)
 
     def exchange(self, request: Request, silence: float, head_silence: float) -> SocketResponse:
         wire = self._wire
@@ -105,7 +109,11 @@ class SocketConnection:
         is_sent = self._send(request, silence)
         if head_silence != silence:
             wire.allow_silence(head_silence)
+        # Any other thread would keep taking the GIL from a trainer.
+        if self._polling.start_waiting() and threading.current_thread() is threading.main_thread():
+            wire.poll(self._polling.may_go_on)
         response = self._response = SocketResponse(wire, wire.receive(wire.await_head()))
+        self._polling.note_arrival()
         if head_silence != silence:
             wire.allow_silence(silence)
         if not is_sent:  # the peer would take the next request for the rest of this one's body

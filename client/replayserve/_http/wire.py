@@ -6,9 +6,11 @@ Both kinds of connection use it, because http.client, which is under urllib3, ne
 
 import os
 import re
+import select
 import socket
 import ssl
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 
 from .messages import BrokenReply, Request
@@ -57,6 +59,8 @@ class Wire:
         self._interim_replies = 0
         if self._kernel_timeouts:
             connected.settimeout(None)
+            self._readable = select.poll()
+            self._readable.register(connected, select.POLLIN)
 
     def allow_silence(self, seconds: float) -> None:
         if not self._kernel_timeouts:
@@ -100,6 +104,11 @@ class Wire:
             return self._is_answered(0)
         except OSError:
             return False
+
+    def poll(self, may_go_on: Callable[[], bool]) -> None:
+        """Stay awake until there is something to receive. With TLS, or outside POSIX, it returns at once."""
+        while self._kernel_timeouts and not self._readable.poll(0) and may_go_on():
+            pass
 
     def await_head(self) -> int:
         """Receive until `pending` starts with the head of the final reply, and give that head's size."""
