@@ -7,7 +7,7 @@ that bucket. Both hold row + 1, so that fresh zeros are an empty table.
 import numba
 from numba import boolean, float64, int64
 
-from replayserve._gather.jit import helper, kernel, reads, writes
+from replayserve._gather.jit import helper, kernel, prefetch, reads, writes
 
 from ..model import Array
 from ..sampling.spans import (
@@ -33,6 +33,7 @@ ID, SPAN, CHAIN = 0, 1, 2
 # The span allocator: spans ever used, the first of a free list through EPISODE_ID or -1, and spans in use.
 USED, FREE, LIVE = 0, 1, 2
 
+_AHEAD = 32  # how many rows before its use one is prefetched
 _LABEL = numba.from_dtype(LABEL)
 _INDICES, _FLAGS, _TABLE = reads(int64), reads(boolean), reads(int64, 2)
 _OUT, _OUT_TABLE = writes(int64), writes(int64, 2)
@@ -162,6 +163,9 @@ def write_steps(
 def find_ids(heads: Array, rows: Array, ids: Array, found: Array) -> None:
     """Find the row of each id, or -1 if it is not held."""
     for i in range(len(ids)):
+        if i + 2 * _AHEAD < len(ids):
+            prefetch(heads, ids[i + 2 * _AHEAD] & (len(heads) - 1))
+            prefetch(rows, 3 * (heads[ids[i + _AHEAD] & (len(heads) - 1)] - 1))
         found[i] = _find(heads, rows, ids[i])
 
 
@@ -175,6 +179,7 @@ def _step_of(spans: Array, span: int, row: int) -> int:
 def locate_rows(rows: Array, spans: Array, chosen: Array, out: Array) -> None:
     """Write each chosen row's id, span and step into `out`, which is int64[3, n]."""
     for i in range(len(chosen)):
+        prefetch(rows, 3 * chosen[min(i + _AHEAD, len(chosen) - 1)])
         span = rows[chosen[i], SPAN]
         out[0, i], out[1, i], out[2, i] = rows[chosen[i], ID], span, _step_of(spans, span, chosen[i])
 
