@@ -9,8 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.server-installed
 	@$(BIN)/python scripts/demo.py $(PORT)
 
+# The kernels are compiled first, or each worker's first server would do it, all at the same time.
 # One worker more than CI has cores, since many tests mostly wait for a server.
 test: .venv/.dev-installed
+	$(BIN)/python -c 'from replayserve_app.runtime.service import compile_kernels; compile_kernels()'
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 # For the edit loop: every layer once, without torch, Ray, a browser, restarts or long random runs.
