@@ -303,6 +303,7 @@ class Buffer(Sampler):
             lambda: self._images,
             self._pin,
             flush=lambda: self._updates.flush(),  # looked up anew, since a forked child has its own
+            is_rate_limited=bool(self._known["samples_per_insert"]),
         )
         return buffer_source(endpoint, kind, options, device)
 

@@ -193,6 +193,24 @@ def test_samples_per_insert_holds_back_whichever_side_is_ahead(client, name):
         assert len(large.result()) == 40
 
 
+def test_a_rate_limit_lets_a_waiting_trainer_have_each_batch_as_it_is_due(client, name, monkeypatch):
+    monkeypatch.setattr("replayserve._iterators.groups.Pace.is_busy", lambda _: False)
+    buffer = client.create_buffer(name, 100, samples_per_insert=8, slack=4)
+    with buffer.batches(8, prefetch=1, timeout=10) as batches:
+        for value in range(10):
+            buffer.add(**steps(value))
+            assert len(next(batches)) == 8
+
+
+def test_a_step_that_starts_no_window_is_refused_with_a_remedy_that_applies(client, name):
+    buffer = client.create_buffer(name, 10)
+    buffer.add(**steps(0, 1, 2))
+    with pytest.raises(replayserve.InvalidRequest, match=r"step 1;.* on the stride of 2"):
+        buffer.take_windows([0, 1], 1, stride=2)
+    with pytest.raises(replayserve.InvalidRequest, match="step 2; give an earlier step"):
+        buffer.take_windows([2], 3, cross_episodes=True)
+
+
 def test_a_writer_copies_batches_and_flushes(server, client, name):
     buffer, reused = client.create_buffer(name, 2000, n_streams=2), np.zeros(1, np.float32)
     with buffer.writer(stream=1, flush_seconds=60) as writer:

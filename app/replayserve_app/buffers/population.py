@@ -47,8 +47,12 @@ class BufferPopulation:
     def find(self, indices: Array) -> Array:
         rows = self._rings.rows_of(indices)
         if not (owned := self._owned(rows)).all():
+            shape = self._shape
+            remedy = "give an earlier step" if shape.crosses else "allow padding"
+            if shape.stride > 1:
+                remedy += f", or give a step that lies on the stride of {shape.stride}"
             raise InvalidRequest(
-                f"no whole window or frame stack starts at step {indices[owned.argmin()]}; allow padding"
+                f"no whole window or frame stack starts at step {indices[owned.argmin()]}; {remedy}"
             )
         return rows
 

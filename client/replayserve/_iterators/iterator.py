@@ -37,9 +37,11 @@ def _direct_size(source: BatchSource, prefetch: int | None) -> int:
     Such a trainer has no work that could hide a request. With a small `prefetch`, it is better off with
     the fewest requests: one for the batch that it needs and all that it may have ahead. Timing then decides
     the size of requests, so this is not for the draws of a buffer that depend on it, which reject candidates.
+    Nor is it for a rate limit, which would hold back the batch that is needed for the sake of the later ones.
     """
-    may_reject = source.kind == "windows" or source.options.get("full_stacks_only")
-    return 0 if may_reject or not prefetch or prefetch >= _LEAST_OVERLAPPING else prefetch + 1
+    if source.kind == "windows" or source.options.get("full_stacks_only") or source.is_rate_limited:
+        return 0
+    return prefetch + 1 if prefetch and prefetch < _LEAST_OVERLAPPING else 0
 
 
 class BatchIterator(Generic[Batch]):

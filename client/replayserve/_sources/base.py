@@ -59,6 +59,7 @@ class BatchSource(Protocol):
     options: Mapping[str, Any]
     pin: Mapping[str, Any]  # a dataset's `fingerprint`, and the `view` if there is one
     transport: Transport
+    is_rate_limited: bool  # a request waits until the server may draw all of its batches
 
     @property
     def gather(self) -> Place:

@@ -33,6 +33,8 @@ _NO_SUCH_ROUTE = 403, 404, 405  # from an older server, or from a proxy that let
 class PlanSource:
     """A `BatchSource` that asks for plans. With "auto", it uses `ReplySource` if the rows are not near."""
 
+    is_rate_limited = False
+
     def __init__(
         self,
         endpoint: Endpoint,

@@ -35,6 +35,7 @@ class Endpoint(NamedTuple):
     is_sharded: bool = False
     flush: Callable[[], None] = lambda: None
     codecs: Mapping[str, str] = {}  # by encoded column
+    is_rate_limited: bool = False
 
 
 class ReplySource:
@@ -45,6 +46,7 @@ class ReplySource:
     def __init__(self, endpoint: Endpoint, kind: Kind, options: Mapping[str, Any], device: Any):
         self._endpoint, self.kind, self.options = endpoint, kind, options
         self.transport, self.pin, self.flush = endpoint.transport, endpoint.pin, endpoint.flush
+        self.is_rate_limited = endpoint.is_rate_limited
         self.delivery = Delivery(endpoint.handle, kind, options, device)
 
     def __getstate__(self) -> dict[str, Any]:
