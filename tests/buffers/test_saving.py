@@ -9,6 +9,7 @@ import pytest
 from buffers.support import steps
 from replayserve_app.buffers.journal import Journal
 from replayserve_app.buffers.options import AddOptions, BufferSettings
+from replayserve_app.buffers.rings import ItemShape
 from replayserve_app.buffers.served import ServedBuffers
 from replayserve_app.datasets.placement import LocalPlacement
 from replayserve_app.runtime.settings import Settings
@@ -53,3 +54,21 @@ def test_an_update_during_a_save_is_in_the_next_one(tmp_path, monkeypatch, updat
     restored = ServedBuffers(Settings(data_dir=tmp_path), LocalPlacement("cpu"))
     assert restored.open("saved").buffer.contents.priorities.steps.priorities(ids).tolist() == [7, 2, 2, 2]
     restored.close()
+
+
+def test_a_strided_draw_is_saved_such_that_earlier_releases_open_the_buffer(tmp_path):
+    settings, shape = Settings(data_dir=tmp_path), ItemShape(0, 0, 2, stride=2, crosses=True)
+    buffer = (
+        ServedBuffers(settings, LocalPlacement("cpu"))
+        .create("saved", BufferSettings(capacity=4, alpha=1.0), None)
+        .buffer
+    )
+    buffer.add(buffer.check(steps(4), []), AddOptions())
+    buffer.catch_up()
+    buffer.contents.priorities.note_draw(shape)
+    buffer.sampled += 1
+    buffer.upkeep()
+    state = buffer._journal.state()
+    buffer.close()
+    assert state["drawn_shape"] == [0, 0, 2] and ItemShape.from_state(state) == shape
+    assert ItemShape.from_state(state | {"drawn_shape": [0, 1, 2]}) == ItemShape(0, 1, 2)

@@ -92,7 +92,7 @@ class DurableBuffer(Buffer):
     def _save_reset(self, key: str | None) -> None:
         largest_action = self.contents.largest_action if self.contents else 0
         state = {"sampled": 0, "reset_key": key, "largest_action": largest_action}
-        self._journal.clear(self.next_id, state | {"drawn_shape": EVERY_STEP.to_json(), "warnings": {}})
+        self._journal.clear(self.next_id, state | EVERY_STEP.to_state() | {"warnings": {}})
         self._saved_sampled = 0
         self._unsaved_updates.clear()
 
@@ -106,7 +106,7 @@ class DurableBuffer(Buffer):
             rows = contents.rings.used_rows()
             updates = [(contents.rings.ids_at(rows), self._tree(contents).priorities(rows))]
         shape = contents.priorities.drawn_shape if contents.priorities else EVERY_STEP
-        state = {"sampled": sampled, "drawn_shape": shape.to_json(), "warnings": self.warnings}
+        state = {"sampled": sampled, **shape.to_state(), "warnings": self.warnings}
         journal.save(state, updates, replace_updates=replace)
         del self._unsaved_updates[:count]
         self._saved_sampled, self._saved_warnings = sampled, self.warnings
@@ -123,5 +123,5 @@ class DurableBuffer(Buffer):
                 raise ValueError("it has priorities that cannot be right")
             self._set_priorities(contents, ids, priorities)
         if contents.priorities:
-            contents.priorities.note_draw(ItemShape(*state.get("drawn_shape", EVERY_STEP)))
+            contents.priorities.note_draw(ItemShape.from_state(state))
         self._settle_reservation()

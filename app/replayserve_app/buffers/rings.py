@@ -1,6 +1,7 @@
 """Which step is in which row of a buffer. Ring r has rows r * size to (r + 1) * size."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +24,15 @@ class ItemShape(NamedTuple):
     stride: int = 1
     crosses: bool = False  # if so, `shortest_episode` is the rows that its ring needs from a window's start
 
-    def to_json(self) -> list[int]:
-        """Leave out the last two fields if they have their defaults, as earlier releases know only three."""
-        return list(self if self != ItemShape(*self[:3]) else self[:3])
+    def to_state(self) -> dict[str, list[int]]:
+        """As entries of a journal's state. Earlier releases take any but three fields for damage."""
+        return {"drawn_shape": list(self[:3]), "whole_drawn_shape": list(self)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "ItemShape":
+        """An earlier release may have saved `drawn_shape` since, and left the other entry as it was."""
+        shape, whole = state.get("drawn_shape", EVERY_STEP), state.get("whole_drawn_shape", [])
+        return cls(*(whole if whole[:3] == shape else shape))
 
 
 EVERY_STEP = ItemShape(0, 0, 1)
