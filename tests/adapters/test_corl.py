@@ -6,6 +6,7 @@ import torch
 
 import replayserve
 from replayserve.adapters.corl import ReplayBuffer
+from sdk.gateway import Gateway, answering
 
 
 def test_a_batch_is_corls_list(file_f):
@@ -134,6 +135,39 @@ def test_a_step_may_be_tensors_and_a_mistake_is_named(client, name):
 def test_the_state_statistics_are_those_of_a_view_among_the_options(file_f):
     recipe = {"observation_normalize": "standard"}
     assert ReplayBuffer(file_f, view=recipe).state_mean == ReplayBuffer(file_f.view(**recipe)).state_mean != 0
+
+
+def test_the_state_statistics_are_those_of_a_buffers_view(client, name):
+    stored, recipe = (
+        client.create_buffer(name, 10),
+        {"observation_normalize": {"shift": [-3], "scale": [0.5]}},
+    )
+    buffers = ReplayBuffer(stored.view(**recipe)), ReplayBuffer(stored, view=recipe)
+    with pytest.raises(replayserve.InvalidRequest, match="no columns yet"):
+        _ = buffers[0].state_mean
+    buffers[0].add_transition(np.float32([7]), [0.5], 1, np.float32([9]), False)
+    for buffer in (*buffers, ReplayBuffer(stored, view=recipe)):
+        assert (buffer.state_mean, buffer.state_std, buffer.sample(1)[0].item()) == (3, 2, 2)
+
+
+def test_an_older_server_gives_mc_returns_unless_they_would_be_wrong(server, client, name):
+    rows, flags = np.arange(4.0)[:, None], {"timeouts": [0, 0, 0, 1], "episode_ends": "timeouts"}
+    refusal = answering(422, b'{"code": "invalid_request", "detail": "unknown option return_until"}')
+
+    def as_before(exchange):
+        is_new = b"return_until" in exchange.body() or b"failure_reward" in exchange.body()
+        return refusal(exchange) if is_new else exchange.relay()
+
+    def returns(terminals):
+        client.create(name, rows, rows, rows[:, 0], terminals=terminals, overwrite=True, **flags)
+        buffer = ReplayBuffer(gateway.client().dataset(name), order="sequential", return_gamma=1)
+        return buffer.sample(4)[5][:, 0].tolist()
+
+    with Gateway(server) as gateway:
+        gateway.usual = as_before
+        assert returns([0, 0, 0, 1]) == [6, 6, 5, 3]
+        with pytest.raises(replayserve.InvalidRequest, match="return_until"):
+            returns([0, 1, 0, 1])
 
 
 def test_fine_tuning_adds_to_a_copy_of_the_offline_data(client, file_f):

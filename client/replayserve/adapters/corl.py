@@ -1,5 +1,6 @@
 """A stand-in for the `ReplayBuffer` of CORL's single-file PyTorch trainers."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from ..buffer import Buffer
 from ..dataset import Dataset
 from ..errors import InvalidRequest
 from ..frame import Array
+from ..info import Info
 from ..options import CommonOptions, NStepOptions, Order, ReturnUntil
 from . import _buffers
 from ._iterators import IteratorCache, shown
@@ -56,12 +58,16 @@ class ReplayBuffer:
 
         The other `options` are those of `batches`. Raises `InvalidRequest` if the observations are nested.
         """
+        recipe: Any = options.pop("view", None) if isinstance(source, Buffer) else None
+        if recipe:
+            source = source.view(**recipe)
         info = (shown(source, options) if isinstance(source, Dataset) else source).info
         if info.columns and "observations" not in info.columns:
             raise InvalidRequest(
                 f"CORL needs observations that are one array, and {source.name!r} nests them"
             )
-        self._normalization = info.get("normalization", {}).get("observation") or {"shift": 0, "scale": 1}
+        if info.columns or not source.recipe:
+            self._normalization = _state_numbers(info)
         self._fields = ["observations", "actions", "rewards", "next_observations", "terminals"]
         self._seed, self._buffer_size = seed, buffer_size
         returns: dict[str, Any] = {}
@@ -74,12 +80,20 @@ class ReplayBuffer:
             self._fields.append("returns_to_go")
             returns = {"return_gamma": return_gamma, "return_until": return_until}
             returns["failure_reward"] = failure_reward
+            # An older server refuses these two, so they are left out where they change nothing.
+            if failure_reward is None:
+                del returns["failure_reward"]
+            if return_until == "end" or (return_until == "terminal" and not _needs_until(source, options)):
+                del returns["return_until"]
         # Pickles of release 0.1.0 have this attribute, so it keeps its name.
         self._streams = IteratorCache(source, seed, device=device, fields=self._fields, **returns, **options)
 
     @property
     def state_mean(self) -> Array:
-        """For `wrap_env`: the states served are `(state - state_mean) / state_std`."""
+        """For `wrap_env`: the states served are `(state - state_mean) / state_std`.
+
+        Both raise `InvalidRequest` for a view of a buffer that has had no add.
+        """
         return -np.asarray(self._normalization["shift"], np.float64)
 
     @property
@@ -113,6 +127,13 @@ class ReplayBuffer:
             _buffers.release(self._writer.buffer)
 
     @cached_property
+    def _normalization(self) -> Mapping[str, Any]:
+        """The constructor sets this, except for a view of a buffer that has no columns yet."""
+        source: Any = self._streams.source
+        source.get_observation_shape()  # which refuses such a buffer
+        return _state_numbers(source.info)
+
+    @cached_property
     def _writer(self) -> StepWriter:
         source, options = self._streams.source, self._streams.options
         if not isinstance(source, Dataset):
@@ -132,6 +153,22 @@ class ReplayBuffer:
         kept = {key: value for key, value in options.items() if key not in _DATASET_OPTIONS}
         self._streams = IteratorCache(buffer, self._seed, **kept)
         return StepWriter(buffer)
+
+
+def _state_numbers(info: Info) -> Mapping[str, Any]:
+    return info.get("normalization", {}).get("observation") or {"shift": 0, "scale": 1}
+
+
+def _needs_until(source: Dataset | Buffer, options: Mapping[str, Any]) -> bool:
+    """False if every terminal ends its episode. That takes a pass, which only an older server is worth."""
+    if isinstance(source, Buffer):
+        return False
+    dataset = shown(source, options).without_subsample()
+    try:
+        dataset.take_windows([0], 1, fields=["indices"], gather="server", return_until="terminal")
+    except InvalidRequest:
+        return bool(dataset.terminals.sum() > sum(episode.terminated for episode in dataset))
+    return True
 
 
 def _sparse_failure_reward(dataset: Dataset) -> float | None:
