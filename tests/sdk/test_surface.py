@@ -11,7 +11,6 @@ import pytest
 
 import replayserve
 from replayserve import options
-from replayserve._gather.host import host_backend
 from replayserve_app.buffers.options import BufferSettings, BufferTransitionRequest, BufferWindowRequest
 from replayserve_app.formats import ReaderOptions
 from replayserve_app.sampling import recipe
@@ -75,18 +74,6 @@ def test_every_public_class_and_member_has_a_docstring():
                     missing.append(f"{path.stem}.{each.name}")
     assert not missing
     assert (SDK / "py.typed").exists()
-
-
-def test_cached_kernels_load_without_numbas_compiler_which_a_trainer_can_still_use():
-    program = """
-import sys, numba, numpy as np
-from replayserve._gather.host import host_backend
-print(host_backend().__name__, "numba.np.linalg" in sys.modules)
-print(numba.njit(lambda x: (x + 1).min())(np.array([3, 1, 2])))
-"""
-    host_backend()  # fills the cache
-    output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert output.split() == ["NumbaBackend", "False", "2"]
 
 
 def test_the_numba_back_end_needs_no_server_and_leaves_numbas_settings_alone():

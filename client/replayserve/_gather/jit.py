@@ -15,8 +15,6 @@ import platformdirs
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic, is_jitted
 
 CACHE_ROOT = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("replayserve")
@@ -46,36 +44,12 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Any]:
         earlier, config.CACHE_DIR = config.CACHE_DIR, _cache_folder(function)
         try:
             dispatcher = numba.njit(**options)(function)
-            dispatcher._cache = _QuickCache(function)  # noqa: SLF001
         finally:
             config.CACHE_DIR = earlier
         _uncompiled.append((dispatcher, signatures))
         return dispatcher
 
     return declare
-
-
-class _QuickCache(FunctionCache):
-    """Loads machine code without first importing all that numba can compile, which includes SciPy's BLAS.
-
-    That import is a fifth of a server's start. The compiler does it by itself if the cache lacks a kernel.
-    """
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        return super().load_overload(sig, _LoadingContext(target_context))
-
-
-class _LoadingContext:
-    """numba's target context, with a `refresh` that provides only the symbols that machine code links to."""
-
-    def __init__(self, context: Any):
-        self._context = context
-
-    def refresh(self) -> None:
-        rtsys.initialize(self._context)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
 
 
 def _cache_folder(function: Callable[..., Any]) -> str:
