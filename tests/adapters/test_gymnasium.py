@@ -58,6 +58,11 @@ def cart_pole():
     return env
 
 
+# Importing TorchRL makes "spawn" the default, and a spawned worker cannot import this module.
+ForkedVectorEnv = partial(AsyncVectorEnv, context="fork")
+both_kinds = pytest.mark.parametrize("kind", [SyncVectorEnv, ForkedVectorEnv], ids=["sync", "async"])
+
+
 def vector(kind, make, mode="NextStep", **options):
     return kind([make] * N_ENVS, **options, **({"autoreset_mode": mode} if HAS_MODES else {}))
 
@@ -127,7 +132,7 @@ def drive(env, make, mode, count=55, resets=(20, 21, 40, 41, 47)):
 
 @pytest.mark.parametrize("autoreset", [None, "next_step"])
 @pytest.mark.parametrize("make", [cart_pole, Corridor])
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@both_kinds
 @pytest.mark.parametrize("mode", MODES)
 def test_a_vector_gives_the_steps_of_its_environments_one_by_one(client, name, mode, kind, make, autoreset):
     buffer = client.create_buffer(name, 600, n_streams=N_ENVS, autoreset=autoreset)
@@ -139,7 +144,7 @@ def test_a_vector_gives_the_steps_of_its_environments_one_by_one(client, name, m
     assert buffer.info.discrete_action == (make is cart_pole)
 
 
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@both_kinds
 def test_each_environment_of_a_vector_may_record_itself(client, name, kind):
     buffer, make = client.create_buffer(name, 600, n_streams=N_ENVS), partial(Corridor, reuses=True)
     env = kind([lambda stream=stream: Record(make(), buffer, stream=stream) for stream in range(N_ENVS)])
@@ -196,7 +201,7 @@ def test_a_native_vector_gives_true_steps_and_a_plain_loop_needs_the_setting(cli
 def test_a_worker_that_forgets_a_reset_by_hand_adds_no_false_step(client, name):
     buffer = client.create_buffer(name, 99, n_streams=N_ENVS)
     make = partial(gymnasium.make, "CartPole-v1", max_episode_steps=2)
-    with Record(vector(AsyncVectorEnv, make, shared_memory=False), buffer) as env:
+    with Record(vector(ForkedVectorEnv, make, shared_memory=False), buffer) as env:
         paid = 0
         for _ in range(3):
             env.reset(seed=0)
