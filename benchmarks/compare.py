@@ -34,7 +34,7 @@ def main() -> int:
         run_workload(
             workload, [c for c in runnable if workload.name in c.workloads], rounds, seconds, results
         )
-        results.setups[workload.name] = report.setup(results, workload, rounds, seconds)
+        results.setups[workload.name] = report.setup(runnable, rounds, seconds)
 
     print(report.markdown(results, with_targets=True))
     if arguments.write:

@@ -12,7 +12,6 @@ from benchmarks.results import Results
 from benchmarks.roster import CONTENDERS, Contender
 from benchmarks.targets import BEST_REMOTE_PEER, TARGETS, Target
 from benchmarks.worker import DRAIN_SECONDS
-from benchmarks.workloads import Workload
 
 START_MARKER = "<!-- compare:start -->"
 END_MARKER = "<!-- compare:end -->"
@@ -94,10 +93,9 @@ def _table(rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def setup(results: Results, workload: Workload, rounds: int, seconds: float) -> str:
-    """The machine, the versions and the rounds of a workload that has just been measured."""
-    measured = results.measured(workload.name)
-    versions = dict.fromkeys(f"{name} {version}" for c in measured for name, version in c.versions().items())
+def setup(contenders: list[Contender], rounds: int, seconds: float) -> str:
+    """The machine, the versions and the rounds of a run."""
+    versions = dict.fromkeys(f"{name} {number}" for c in contenders for name, number in c.versions().items())
     return " ".join([
         f"{_processor()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"{platform.system()} {platform.machine()}.",
