@@ -1,9 +1,11 @@
 """The setting `autoreset`, which drops the row that a vector environment emits after an episode's end."""
 
 import json
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +194,14 @@ def test_ends_retries_and_warnings_survive_kills_and_only_the_setting_changes_th
     server.start()
     assert add(0, 2, (1, 5, 0, 0), (5, 6, 0, 0)) == [-1, 7] and buffer.info.autoreset == "next_step"
     assert [(each["count"], each["rows"]) for each in warned.info.warnings] == [(2, [0, 1])]
+
+
+def test_a_journal_of_format_4_opens_and_awaits_its_reset_row(serve, tmp_path):
+    """The journal was written once, and must never be made anew."""
+    shutil.unpack_archive(Path(__file__).with_name("journal-4.zip"), tmp_path / "data")
+    buffer = serve("--data-dir", tmp_path / "data").client().buffer("vector")
+    batch = buffer.take(buffer.ids(), beta=1.0)
+    assert np.hstack([batch.observations, batch.next_observations]).tolist() == [[0, 1], [1, 2], [10, 11]]
+    assert batch.weights.ravel().tolist() == [1, 0.5, 0.25]
+    added = buffer.add([[11.0]], [[0.5]], [0.0], terminals=[False], next_observations=[[20.0]])
+    assert added.ids.tolist() == [-1]
