@@ -81,6 +81,11 @@ def test_a_view_survives_pickling_and_is_part_of_an_iterators_state(client, name
         buffer.batches(2).load_state_dict(view.batches(2).state_dict())
 
 
+def test_a_buffers_info_ignores_other_options_in_its_query(server, client, name):
+    client.create_buffer(name, 100, durable=False)
+    assert server.http("GET", f"/v1/buffers/{name}?_=1").json["capacity"] == 100
+
+
 @pytest.mark.parametrize(
     ("recipe", "cause"),
     [

@@ -30,7 +30,7 @@ class PinQuery(Query):
     )
 
 
-class RecipeQuery(Query):
+class ViewQuery(PinQuery):
     view: str | None = Field(
         None, description="A view's recipe, as JSON.", examples=['{"top_fraction": 0.1}']
     )
@@ -40,10 +40,6 @@ class RecipeQuery(Query):
             return parse(Recipe, self.view) if self.view else None
         except InvalidRequest as error:
             raise InvalidRequest(f"view: {error}") from None
-
-
-class ViewQuery(RecipeQuery, PinQuery):
-    pass
 
 
 class ProblemDocument(BaseModel):

@@ -1,9 +1,9 @@
 """Routes for whole replay buffers: listing, creating, resetting, deleting, and storing as a dataset."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from replayserve.errors import BadFile, DiskFull, TooLarge
 
@@ -13,7 +13,7 @@ from ...buffers.shared import SharedBuffer
 from ...buffers.views import check_recipe, normalization_of
 from ..bodies import idempotency_key, read_json
 from ..context import context_of, service_of
-from ..openapi import BufferInfo, BufferList, DatasetInfo, Name, RecipeQuery, body
+from ..openapi import BufferInfo, BufferList, DatasetInfo, Name, ViewQuery, body
 from ..replies import json_reply
 from .transfers import Target, created, destination_of, scratch_folder
 
@@ -60,12 +60,14 @@ async def create_buffer(name: Name, request: Request) -> Response:
 
 
 @router.get("/{name}", response_model=BufferInfo)
-async def get_buffer(name: Name, query: Annotated[RecipeQuery, Query()], request: Request) -> Response:
-    """With a `view`, it checks that, and adds its `normalization`."""
+async def get_buffer(name: Name, request: Request, view: str | None = None) -> Response:
+    """With a `view`, which is a recipe as JSON, it checks that, and adds its `normalization`."""
     service = service_of(request)
-    shared, recipe = await service.buffer(name), query.recipe()
+    # The query is not a model, which would refuse the unknown options that this route has always ignored.
+    shared, recipe = await service.buffer(name), ViewQuery(view=view).recipe()
     info, contents = _info(shared), shared.buffer.contents
-    if recipe and check_recipe(recipe):
+    if recipe:
+        check_recipe(recipe)
         numbers = await service.look_up(normalization_of, contents.table, recipe) if contents else {}
         info["normalization"] = numbers
     return json_reply(info)
