@@ -8,11 +8,10 @@ from functools import partial
 
 from benchmarks.contenders.actors import Actors, Filling, Step
 from benchmarks.contenders.packed_items import PackedItems
+from benchmarks.contenders.replayserve_http import STEPS_PER_ADD
 from benchmarks.workloads import CAPACITY, FIELDS, Workload
 
 import replayserve
-
-STEPS_PER_ADD = 50_000
 
 
 @contextlib.contextmanager
