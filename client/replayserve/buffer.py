@@ -1,10 +1,8 @@
 """A handle on a replay buffer."""
 
 import uuid
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,10 +11,10 @@ from typing_extensions import Unpack
 
 from . import _recipes, frame
 from ._arrays.columns import image_shapes
-from ._arrays.steps import MOST_TEXT_BYTES, as_array, buffer_rows, text_bytes
-from ._arrays.texts import numbered
+from ._arrays.steps import as_array, buffer_rows
 from ._extending import episodes_as_adds
 from ._forks import per_process
+from ._http.adds import Adds
 from ._http.pool import Interrupter
 from ._http.replies import Reply
 from ._http.requests import once, route
@@ -29,7 +27,7 @@ from ._sources.base import BatchSource, Kind
 from ._sources.places import buffer_source
 from ._sources.replies import Endpoint
 from .dataset import Dataset
-from .errors import InvalidRequest, TooLarge
+from .errors import InvalidRequest
 from .info import Info, WarningQueue
 from .options import BufferViewOptions
 from .transition import Transition
@@ -54,14 +52,6 @@ class Added(NamedTuple):
     episode_returns: frame.Array
     episode_lengths: frame.Array
     episode_start_ids: frame.Array
-
-
-@dataclass
-class _Identity:
-    """Numbers one series of adds, so that the server knows a retry. Used by one thread at a time."""
-
-    writer: str = field(default_factory=lambda: uuid.uuid4().hex)
-    sequence: int = 0
 
 
 class Buffer(Sampler):
@@ -319,8 +309,8 @@ class Buffer(Sampler):
         return Buffer, (self._transport, self._known, self.recipe)
 
     @per_process
-    def _idle_identities(self) -> deque[_Identity]:
-        return deque()
+    def _adds(self) -> Adds:
+        return Adds(self._transport, self._route)
 
     @per_process
     def _updates(self) -> Updates:
@@ -358,33 +348,12 @@ class Buffer(Sampler):
         reset_rows: bool = True,
         cases: Mapping[str, Any] | None = None,
     ) -> Added:
-        has_objects = any(rows.dtype.hasobject for rows in arrays.values())
-        sent, texts = numbered(arrays) if has_objects else (arrays, {})
-        if texts and (nbytes := text_bytes(arrays.values())) > MOST_TEXT_BYTES:
-            raise TooLarge(
-                f"the add's distinct strings have {nbytes:,} bytes, of at most {MOST_TEXT_BYTES:,}; "
-                "add fewer steps at once"
-            )
-        try:
-            identity = self._idle_identities.pop()
-        except IndexError:
-            identity = _Identity()
-        identity.sequence += 1
-        meta = {"writer": identity.writer, "sequence": identity.sequence, "tuples": tuples, **texts}
+        options: dict[str, Any] = {"tuples": tuples}
         if not reset_rows and "warnings" in self._known:  # an older server would refuse these keys
-            meta |= {"reset_rows": False, "warnings": cases or None}
-
-        def send(seconds: "float | None", wait: "Wait | None") -> frame.Frame:
-            content = frame.Encoder({**meta, "timeout": seconds}, sent)
-            return self._transport.request_frame(
-                "POST", f"{self._route}/steps", content, frequent=True, wait=wait, interrupter=interrupter
-            )
-
-        is_limited = bool(self._known["samples_per_insert"])
-        try:
-            reply = wait_in_slices(send, timeout and float(timeout), is_limited, self._transport.timeout)
-        finally:
-            self._idle_identities.append(identity)
+            options |= {"reset_rows": False, "warnings": cases or None}
+        reply = self._adds.send(
+            arrays, options, timeout, bool(self._known["samples_per_insert"]), interrupter
+        )
         self.warning_queue.note(reply.meta.get("warnings", ()))
         return Added(**reply.arrays)
 
