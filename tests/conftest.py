@@ -31,7 +31,7 @@ _SLOWEST_FILES = (
     "test_private_ray.py",
     "test_iterators.py",
     "test_examples.py",
-    "test_dashboard.py",
+    "test_pages.py",
     "test_admission.py",
     "test_model.py",
     "test_properties.py",

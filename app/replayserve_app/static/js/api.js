@@ -4,6 +4,7 @@ import { decodeFrame } from "./frame.js";
 import { askForToken, authorization } from "./token.js";
 
 const UNREACHABLE = "The server does not answer.";
+const LONGEST_QUERY = 2000; // proxies refuse long addresses
 
 /** An answer with a problem document. */
 export class Refusal extends Error {
@@ -16,22 +17,30 @@ export class Refusal extends Error {
     }
     super(problem?.detail ?? `The server answered with status ${status}.`);
     this.status = status;
+    this.problem = problem;
   }
 }
 
+export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
+
 export const datasetPath = (name) => `v1/datasets/${encodeURIComponent(name)}`;
 
-function address(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null);
-  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
-}
+const encoded = (query = {}) =>
+  String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)));
 
-export async function request(path, { query, signal, method } = {}) {
+export const address = (path, query) => (encoded(query) ? `${path}?${encoded(query)}` : path);
+
+/** `json` is the body. A GET with a long query, such as a view of many episodes, goes as a POST. */
+export async function request(path, { query, signal, method = "GET", json } = {}) {
+  let [url, body, extra] = [address(path, query), JSON.stringify(json), {}];
+  if (method === "GET" && url.length > LONGEST_QUERY) {
+    [url, method, body, extra] = [path, "POST", encoded(query), { "X-HTTP-Method-Override": "GET" }];
+  }
   for (;;) {
-    const headers = authorization();
+    const headers = { ...authorization(), ...extra };
     let response;
     try {
-      response = await fetch(address(path, query), { method, headers, signal, cache: "no-store" });
+      response = await fetch(url, { method, headers, body, signal, cache: "no-store" });
     } catch (error) {
       throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
     }
@@ -58,22 +67,4 @@ export function pinned(info, pageSignal) {
     json: async (...given) => (await get(...given)).json(),
     arrays: async (...given) => decodeFrame(await (await get(...given)).arrayBuffer()),
   };
-}
-
-/** fetch cannot report the progress of an upload. */
-export function putFile(path, file, { query, signal, onProgress }) {
-  return new Promise((resolve, reject) => {
-    const transfer = new XMLHttpRequest();
-    transfer.open("PUT", address(path, query));
-    const headers = { ...authorization(), "Content-Type": "application/octet-stream" };
-    for (const [name, value] of Object.entries(headers)) transfer.setRequestHeader(name, value);
-    transfer.upload.onprogress = (event) => onProgress(event.loaded);
-    transfer.onload = () =>
-      transfer.status === 201 ? resolve() : reject(new Refusal(transfer.status, transfer.responseText));
-    transfer.onerror = () =>
-      reject(new Error("The upload broke off: the server or the file could not be reached."));
-    transfer.onabort = () => reject(signal.reason);
-    signal.addEventListener("abort", () => transfer.abort());
-    transfer.send(file);
-  });
 }

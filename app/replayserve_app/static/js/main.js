@@ -1,12 +1,12 @@
 // Start-up, and which page an address shows.
 
 import { getJson } from "./api.js";
-import { bufferPage } from "./buffer-page.js";
-import { datasetPage } from "./dataset-page.js";
+import { bufferPage } from "./pages/buffer.js";
+import { datasetPage } from "./pages/dataset.js";
 import { fill, h } from "./dom.js";
-import { overviewPage } from "./overview-page.js";
+import { overviewPage } from "./pages/overview.js";
 import { askForToken, forgetToken, hasToken } from "./token.js";
-import { acceptDrops, chooseFile } from "./upload.js";
+import { acceptDrops, chooseFile } from "./transfers/upload.js";
 import { empty, failure, load } from "./widgets.js";
 
 const NAMED_PAGE = /^#\/(datasets|buffers)\/([\w.-]+)(?:\?(.*))?$/;

@@ -1,13 +1,13 @@
 // One episode: its text, images and plots, kept on the same step by a slider and a play button.
 
 import { caption } from "./captions.js";
-import { canFetch, describeColumns } from "./columns.js";
-import { fill, h } from "./dom.js";
+import { canFetch, describeColumns } from "../columns.js";
+import { fill, h } from "../dom.js";
 import { film } from "./film.js";
-import * as format from "./format.js";
+import * as format from "../format.js";
 import { screen } from "./images.js";
 import { plots } from "./plots.js";
-import { button, failure, select } from "./widgets.js";
+import { button, failure, select } from "../widgets.js";
 
 const MAIN_OBSERVATIONS = 4;
 const MAIN_TEXTS = 3;

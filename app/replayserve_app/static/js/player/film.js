@@ -1,6 +1,6 @@
 // An episode's images or text, fetched a page at a time, since a whole episode can be gigabytes.
 
-import { fetchSteps, stepsPerPage } from "./columns.js";
+import { fetchSteps, stepsPerPage } from "../columns.js";
 
 const MOST_STEPS_PER_PAGE = 64;
 const PAGES_KEPT = 16;

@@ -1,9 +1,9 @@
 // The distributions of a dataset's returns, lengths, rewards and actions.
 
-import { barChart } from "./charts.js";
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
-import { card, empty, select } from "./widgets.js";
+import { barChart } from "../charts.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
+import { card, empty, select } from "../widgets.js";
 
 export function histograms(info, statistics) {
   const scalar = (title, summary, noun) => card(title, null, histogram(title, summary, noun));

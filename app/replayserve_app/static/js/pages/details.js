@@ -1,9 +1,9 @@
 // What is known about a dataset or buffer in words and tables: warnings, columns and attributes.
 
-import { describeColumns } from "./columns.js";
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
-import { card, empty, pairs, table } from "./widgets.js";
+import { describeColumns } from "../columns.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
+import { card, empty, pairs, table } from "../widgets.js";
 
 export function warningNotices(warnings) {
   return warnings.map(({ code, count, message, rows }) => {
@@ -71,6 +71,12 @@ export function attributesCard(info) {
   return card(
     "Attributes",
     null,
-    pairs([...own, ...splits, ...actionParts(info), ...storage, ["fingerprint", h("code", {}, info.fingerprint)]]),
+    pairs([
+      ...own,
+      ...splits,
+      ...actionParts(info),
+      ...storage,
+      ["fingerprint", h("code", {}, info.fingerprint)],
+    ]),
   );
 }

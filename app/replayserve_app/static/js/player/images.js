@@ -1,6 +1,6 @@
 // Drawing one step of an image column, whatever its layout.
 
-import { h } from "./dom.js";
+import { h } from "../dom.js";
 
 const MOST_TILES = 12;
 

@@ -1,14 +1,13 @@
 // Code to paste into a trainer.
 
-import { describeColumns } from "./columns.js";
-import { fill, h } from "./dom.js";
-import { hasToken } from "./token.js";
-import { button, card } from "./widgets.js";
+import { serverUrl } from "../api.js";
+import { describeColumns } from "../columns.js";
+import { fill, h } from "../dom.js";
+import { hasToken } from "../token.js";
+import { button, card } from "../widgets.js";
 
 // With more bytes of images in a step, as robots' cameras have, a batch of stacks is too large for a reply.
 const MOST_STACKED_BYTES = 1 << 20;
-
-export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "");
 
 function trainingLoop(kind, info) {
   const images = describeColumns(info).filter((column) => column.isImage && column.isObservation);

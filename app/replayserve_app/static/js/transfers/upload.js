@@ -1,10 +1,11 @@
 // Uploading a file, dropped on the page or picked.
 
-import { datasetPath, getJson, putFile } from "./api.js";
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
+import { datasetPath, getJson } from "../api.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
 import { readerOptionFields } from "./reader-options.js";
-import { button, failure } from "./widgets.js";
+import { button, failure } from "../widgets.js";
+import { putFile } from "./sending.js";
 
 export function chooseFile(server) {
   const input = h("input", { type: "file", onchange: () => showForm(server, input.files[0]) });

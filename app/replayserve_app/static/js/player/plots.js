@@ -1,10 +1,10 @@
 // An episode's numeric columns over time. A long episode is plotted a page of steps at a time.
 
-import { SERIES_COLOURS, lineChart } from "./charts.js";
-import { fetchSteps, stepsPerPage } from "./columns.js";
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
-import { select } from "./widgets.js";
+import { SERIES_COLOURS, lineChart } from "../charts.js";
+import { fetchSteps, stepsPerPage } from "../columns.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
+import { select } from "../widgets.js";
 
 const MOST_STEPS_PER_PAGE = 5000;
 const LINES = SERIES_COLOURS.length;

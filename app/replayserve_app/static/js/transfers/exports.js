@@ -1,14 +1,15 @@
 // Downloading a dataset in a chosen format. A plain link could carry no token and show no refusal.
 
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
-import { serverUrl } from "./snippets.js";
-import { button, card, failure } from "./widgets.js";
+import { serverUrl } from "../api.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
+import { button, card, failure } from "../widgets.js";
 
 const LOSSY_ADVICE = /\bSet lossy\b/;
 const BLOB_LIFE_MS = 60_000;
 
-export function exportCard(dataset, formats) {
+/** `currentView()` gives the recipe of the episodes that the page has chosen, or null for all. */
+export function exportCard(dataset, formats, currentView) {
   const status = h("div", { role: "status" });
   const buttons = formats.map((name) => button(name, () => download(name, false)));
   let running = null;
@@ -28,7 +29,8 @@ export function exportCard(dataset, formats) {
     );
     try {
       // Not the page's signal: the download goes on while the viewer looks at something else.
-      const response = await dataset.get("export", { format: name, lossy }, controller.signal);
+      const view = currentView() && JSON.stringify(currentView());
+      const response = await dataset.get("export", { format: name, lossy, view }, controller.signal);
       const total = format.bytes(Number(response.headers.get("content-length")));
       const blob = await receive(response, (bytes) =>
         fill(progress, `Received ${format.bytes(bytes)} of ${total}`),

@@ -1,6 +1,6 @@
 // Showing one step of a text column.
 
-import { fill, h } from "./dom.js";
+import { fill, h } from "../dom.js";
 
 /** Gives an element, and `draw(strings, row)` for a page of the column. */
 export function caption(column) {

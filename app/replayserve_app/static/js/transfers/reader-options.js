@@ -1,6 +1,6 @@
 // Form fields for the reader options, made from the server's own schema of them.
 
-import { h } from "./dom.js";
+import { h } from "../dom.js";
 
 export function readerOptionFields(schema) {
   return Object.entries(schema).map(([name, { anyOf, description }]) => {

@@ -1,13 +1,12 @@
 // The front page: every dataset and buffer, with live rates.
 
-import { getJson } from "./api.js";
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
-import { poll } from "./poll.js";
-import { ratesOf, scrape } from "./rates.js";
-import { serverUrl } from "./snippets.js";
-import { chooseFile } from "./upload.js";
-import { button, card, empty, loading, table } from "./widgets.js";
+import { getJson, serverUrl } from "../api.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
+import { poll } from "../poll.js";
+import { ratesOf, scrape } from "../rates.js";
+import { chooseFile } from "../transfers/upload.js";
+import { button, card, empty, loading, table } from "../widgets.js";
 
 const DATASET_COLUMNS = [
   ["Name", ".name"],

@@ -1,13 +1,13 @@
 // The page of one replay buffer.
 
-import { getJson } from "./api.js";
+import { getJson } from "../api.js";
 import { columnsCard } from "./details.js";
-import { fill, h } from "./dom.js";
-import * as format from "./format.js";
-import { poll } from "./poll.js";
-import { ratesOf, scrape } from "./rates.js";
+import { fill, h } from "../dom.js";
+import * as format from "../format.js";
+import { poll } from "../poll.js";
+import { ratesOf, scrape } from "../rates.js";
 import { snippetCard } from "./snippets.js";
-import { card, pageTitle, pairs, tiles } from "./widgets.js";
+import { card, pageTitle, pairs, tiles } from "../widgets.js";
 
 const SETTINGS = [
   "capacity",

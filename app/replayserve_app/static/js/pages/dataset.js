@@ -1,16 +1,16 @@
 // The page of one dataset.
 
-import { datasetPath, getJson, pinned, request } from "./api.js";
+import { datasetPath, getJson, pinned, request } from "../api.js";
 import { attributesCard, columnsCard, warningNotices } from "./details.js";
-import { fill, h } from "./dom.js";
-import { episodeBrowser } from "./episodes.js";
-import { exportCard } from "./exports.js";
-import * as format from "./format.js";
-import { histograms } from "./histograms.js";
-import { poll } from "./poll.js";
-import { ratesOf, scrape } from "./rates.js";
+import { fill, h } from "../dom.js";
+import { episodeBrowser } from "../curation/episodes.js";
+import { exportCard } from "../transfers/exports.js";
+import * as format from "../format.js";
+import { histograms } from "../curation/histograms.js";
+import { poll } from "../poll.js";
+import { ratesOf, scrape } from "../rates.js";
 import { snippetCard } from "./snippets.js";
-import { button, failure, load, pageTitle, tiles } from "./widgets.js";
+import { button, failure, load, pageTitle, tiles } from "../widgets.js";
 
 export async function datasetPage({ name, query, server, signal }) {
   const info = await getJson(datasetPath(name), { signal });
@@ -57,7 +57,12 @@ export async function datasetPage({ name, query, server, signal }) {
     warningNotices(info.warnings),
     distributions,
     episodeBrowser(dataset, Number(query.get("episode")), remember),
-    h("div.halves", {}, snippetCard("dataset", info), exportCard(dataset, server.export_formats)),
+    h(
+      "div.halves",
+      {},
+      snippetCard("dataset", info),
+      exportCard(dataset, server.export_formats, () => null),
+    ),
     h("div.halves", {}, columns, attributesCard(info)),
   ];
 }
