@@ -117,3 +117,20 @@ def test_only_a_full_gpu_passes_for_one(monkeypatch, is_full):
     assert placement.allocate(columns, 10, 20, before_reset) is before_reset
     with pytest.raises(TooLarge if is_full else RuntimeError):
         placement.allocate(columns, 10, 20)
+
+
+def test_a_delete_that_names_a_fingerprint_is_refused_after_any_change(server, client, name):
+    def delete(fingerprint):
+        return server.http("DELETE", f"/v1/datasets/{name}?fingerprint={fingerprint}&unknown=ignored")
+
+    dataset = client.create(name, **file_f())
+    before = dataset.fingerprint
+    dataset.append(**file_f())
+    for wrong in (before, "", "unavailable", f"{dataset.fingerprint}.other-splits"):
+        assert delete(wrong).json["code"] == "fingerprint_mismatch"
+    assert delete(dataset.fingerprint).status == 204
+
+    fingerprint = client.create(name, **file_f()).fingerprint
+    (server.store / "datasets" / name / "manifest.json").write_text("{")
+    assert delete(fingerprint).json["code"] == "fingerprint_mismatch"
+    assert delete("unavailable").status == 204

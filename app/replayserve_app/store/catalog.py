@@ -18,7 +18,15 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from replayserve.errors import AlreadyExists, BadFile, InvalidRequest, NotFound, ReadOnly, TooLarge
+from replayserve.errors import (
+    AlreadyExists,
+    BadFile,
+    FingerprintMismatch,
+    InvalidRequest,
+    NotFound,
+    ReadOnly,
+    TooLarge,
+)
 
 from ..model import Recording
 from ..refusals import Damaged
@@ -33,6 +41,7 @@ logger = logging.getLogger("replayserve")
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 _DRAFT = "manifest.draft"
+_UNAVAILABLE = "unavailable"  # stands for the fingerprint of a dataset that cannot be opened
 _HIDDEN_PREFIXES = ".nfs", ".fuse_hidden"  # NFS and FUSE give these to removed files that are still open
 _LOCK_FILES = 256  # names share locks, so that lock files do not pile up
 
@@ -193,12 +202,15 @@ class Catalog:
             finally:
                 self._forget_stamp(name)
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, pin: str | None = None) -> None:
+        """With a `pin`, delete the dataset only if that names it as it is now."""
         self.check_writable(name)
         folder = self._datasets / name
         with self._writing(name):
             if not re.fullmatch(NAME_PATTERN, name) or not (folder / MANIFEST).exists():
                 raise self._not_found(name)
+            if pin is not None:
+                self._check_unchanged(name, pin)
             # Unlinking needs no free space, so a full disk can be cleared. After a crash at this point, the
             # next start removes the folder, because it has no manifest.
             (folder / MANIFEST).unlink()
@@ -206,6 +218,17 @@ class Catalog:
             self._forget_stamp(name)
             self._damaged.pop(name, None)
             self.scratch.retire(folder)
+
+    def _check_unchanged(self, name: str, pin: str) -> None:
+        now = _UNAVAILABLE
+        with suppress(BadFile):
+            generation = self.get(name)
+            now = generation.pin_of(generation.latest)
+        if pin not in (now, now.partition(".")[0]):
+            raise FingerprintMismatch(
+                f"dataset {name!r} was not deleted, because it has changed: its fingerprint is {now}, "
+                f"not {pin!r}. Look at it again first"
+            )
 
     def _not_found(self, name: str) -> NotFound:
         names = self.names()

@@ -87,6 +87,9 @@ class Generation:
             )
         return commit
 
+    def pin_of(self, commit: Commit) -> str:
+        return commit.fingerprint + self._splits_suffix
+
     @property
     def first(self) -> Commit:
         return next(iter(self._commits.values()))
@@ -103,7 +106,7 @@ class Generation:
         header = self.header
         return {
             "fingerprint": commit.fingerprint,
-            "pin": commit.fingerprint + self._splits_suffix,
+            "pin": self.pin_of(commit),
             "format": header.format,
             "alignment": self.alignment,
             "total_episodes": commit.episodes,

@@ -210,7 +210,13 @@ async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Re
 
 
 @router.delete("/{name}", status_code=204)
-async def delete(name: Name, request: Request) -> None:
+async def delete(
+    name: Name, request: Request, fingerprint: Annotated[str | None, Query(max_length=64)] = None
+) -> None:
+    """With a `fingerprint`, it is refused if the dataset has changed since it had that, even by an append.
+
+    `unavailable` stands for the fingerprint of a dataset that cannot be opened.
+    """
     service = service_of(request)
     async with context_of(request).queues.turn(request, ("dataset", name)):
-        await service.look_up(service.datasets.catalog.delete, name)
+        await service.look_up(service.datasets.catalog.delete, name, fingerprint)

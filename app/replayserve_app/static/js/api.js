@@ -63,6 +63,7 @@ export function pinned(info, pageSignal) {
   return {
     info,
     signal: pageSignal,
+    events: new EventTarget(), // "viewchange" tells that other episodes were chosen
     get,
     json: async (...given) => (await get(...given)).json(),
     arrays: async (...given) => decodeFrame(await (await get(...given)).arrayBuffer()),
