@@ -273,7 +273,7 @@ class Dataset(Sampler):
         while True:
             stop = min(start + size, last)
             try:
-                page = self._get_frame(path, start=start, stop=stop, fields=",".join(fields or ()) or None)
+                page = self._get_frame(path, start=start, stop=stop, **_naming(fields or ()))
             except TooLarge:
                 if size == 1:
                     raise
@@ -386,6 +386,13 @@ class Dataset(Sampler):
 
     def _get_frame(self, path: str, **query: Any) -> frame.Frame:
         return self._transport.request_frame("GET", self._route + path, query=query | _pin(self))
+
+
+def _naming(fields: Sequence[str]) -> dict[str, Any]:
+    """The option that asks for `fields`. Older servers lack `field_list`, so it is used only if need be."""
+    if any("," in name or name != name.strip() for name in fields):
+        return {"field_list": list(fields)}
+    return {"fields": ",".join(fields) or None}
 
 
 def _pin(dataset: Dataset) -> dict[str, Any]:

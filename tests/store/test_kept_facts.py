@@ -49,3 +49,16 @@ def test_extend_with_another_libero_task_keeps_each_instruction(client, name, tm
     dataset.extend(client.upload(f"{name}-b", write_libero(tmp_path / "b.hdf5", "close it", lengths=[2])))
     assert [episode.task for episode in dataset] == ["open it", "open it", "close it"]
     assert dataset.take([0, 3], fields=["task"]).task.tolist() == ["open it", "close it"]
+
+
+def test_steps_are_read_by_names_with_commas_and_spaces(server, client, name):
+    extras = {key: np.arange(8) + shift for shift, key in enumerate(["x,y", " x ", "x", "y"])}
+    dataset = client.create(name, **file_f(), extras=extras)
+    for key, rows in extras.items():
+        assert {key: got.tolist() for key, got in dataset.read_steps([key])[1].items()} == {key: list(rows)}
+    path = f"/v1/datasets/{name}/episodes/0?fields=x,%20y&field_list="
+    assert set(server.http("GET", path + "[%22x,y%22]").frame[1]) == {"x", "y", "x,y"}
+    for junk in ("x", "[1]", "{}"):
+        refusal = server.http("GET", path + junk).json
+        assert refusal["code"] == "invalid_request"
+        assert "field_list must be a JSON list" in refusal["detail"]

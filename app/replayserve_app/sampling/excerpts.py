@@ -47,7 +47,7 @@ def entries(table: EpisodeTable, numbers: Array) -> list[dict[str, Any]]:
 class Excerpt:
     """Steps `start` to `stop` of one episode or, if `episode` is None, of all episodes in a row."""
 
-    def __init__(self, view: View, episode: int | None, start: int, stop: int | None, fields: str | None):
+    def __init__(self, view: View, episode: int | None, start: int, stop: int | None, fields: list[str]):
         self._view, self._episode = view, episode
         table = view.table
         if episode is not None and not 0 <= episode < len(table.spans):
@@ -74,8 +74,7 @@ class Excerpt:
             if not flags & HAS_LAST_ACTION:
                 absent.append("last_action")
         usual = [name for name in offered if name.partition("/")[0] not in _ONLY_IF_NAMED]
-        asked = [name.strip() for name in fields.split(",")] if fields else usual
-        chosen = set(choose(asked, offered)).difference(absent)
+        chosen = set(choose(fields or usual, offered)).difference(absent)
         self._sent = {name: column for name, column in offered.items() if name in chosen}
         branches = [*table.header.tuples, *map(_final_name, table.header.tuples)]
         self._tuples = whole_tuples(dict.fromkeys(branches), self._sent, offered)

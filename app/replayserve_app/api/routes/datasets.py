@@ -6,7 +6,9 @@ from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
+
+from replayserve.errors import InvalidRequest
 
 from ...sampling import excerpts
 from ...sampling.recipe import Recipe
@@ -19,6 +21,7 @@ from ..replies import FrameReply, frame_reply, json_reply
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
 _BYTES_PER_ENTRY = 512
+_NAMES: TypeAdapter[list[str]] = TypeAdapter(Annotated[list[str], Field(fail_fast=True)])
 
 
 class PageQuery(ViewQuery):
@@ -46,6 +49,16 @@ class StepsQuery(ViewQuery):
     fields: str | None = Field(
         None, description="Names with commas between them.", examples=["actions,rewards"]
     )
+    field_list: str | None = Field(
+        None, description="More names, as a JSON list. These may have commas, or spaces at their ends."
+    )
+
+    def names(self) -> list[str]:
+        names = [name.strip() for name in self.fields.split(",")] if self.fields else []
+        try:
+            return names + _NAMES.validate_json(self.field_list or "[]")
+        except ValidationError:
+            raise InvalidRequest('field_list must be a JSON list of names, such as ["actions"]') from None
 
 
 async def view_of(request: Request, name: str, pin: str | None, recipe: Recipe | None) -> View:
@@ -132,6 +145,6 @@ async def get_steps(name: Name, query: Annotated[StepsQuery, Query()], request: 
 
 async def _send_excerpt(request: Request, name: str, query: StepsQuery, episode: int | None) -> FrameReply:
     view = await queried_view(request, name, query)
-    excerpt = excerpts.Excerpt(view, episode, query.start, query.stop, query.fields)
+    excerpt = excerpts.Excerpt(view, episode, query.start, query.stop, query.names())
     context_of(request).admission.admit(request, excerpt.nbytes, len(excerpt.steps))
     return await frame_reply(request, excerpt.render, excerpt.nbytes)
