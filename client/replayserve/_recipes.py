@@ -19,6 +19,8 @@ _EPISODE_KEYS = (
     "unfinished",
     "where",
     "episodes",
+    "exclude",
+    "ending",
     "min_return",
     "max_return",
     "top_fraction",
@@ -36,6 +38,7 @@ _ORDER = (*_EPISODE_KEYS, *_CHAINS[0], *_CHAINS[1], "observation_normalize", *_C
 _NOT_BEFORE = {key: chain[place:] for chain in _CHAINS for place, key in enumerate(chain)} | {
     key: _ORDER[place:] for place, key in enumerate(_EPISODE_KEYS)
 }
+_NOT_BEFORE["exclude"] = _NOT_BEFORE["episodes"]  # in one recipe, both number the same episodes
 
 
 def given_keys(recipe: Mapping[str, Any]) -> Recipe:

@@ -77,10 +77,10 @@ class Dataset(Sampler):
         """A handle that filters and transforms what this one shows. Nothing is copied.
 
         Args:
-            **recipe: Keys that choose episodes (`unfinished`, `where`, `episodes`, `min_return`,
-                `max_return`, `top_fraction`, `split`) or transitions (`subsample`), and keys that change
-                values (`rewards_from`, `reward_clip`, `reward_normalize`, `reward_scale`, `reward_shift`,
-                `observation_normalize`, `action_normalize`, `normalize`, `action_clip`).
+            **recipe: Keys that choose episodes (`unfinished`, `where`, `episodes`, `exclude`, `ending`,
+                `min_return`, `max_return`, `top_fraction`, `split`) or transitions (`subsample`), and keys
+                that change values (`rewards_from`, `reward_clip`, `reward_normalize`, `reward_scale`,
+                `reward_shift`, `observation_normalize`, `action_normalize`, `normalize`, `action_clip`).
                 `replayserve.options.ViewOptions` describes each.
 
         Raises:

@@ -75,6 +75,8 @@ class ViewOptions(TypedDict, total=False):
         unfinished: False drops the episodes that end in neither a terminal nor a time limit.
         where: Keep the episodes in which each of these columns has this value, or one of these, at some step.
         episodes: Keep the episodes with these numbers.
+        exclude: Leave out the episodes with these numbers.
+        ending: Keep the episodes that end in a terminal, at a time limit, or in neither.
         min_return: Keep episodes whose return is at least this.
         max_return: Keep episodes whose return is at most this.
         top_fraction: Keep this share of the episodes, those with the highest returns.
@@ -97,6 +99,8 @@ class ViewOptions(TypedDict, total=False):
     unfinished: bool | None
     where: Mapping[str, Value | Iterable[Value]] | None
     episodes: Iterable[int] | None
+    exclude: Iterable[int] | None
+    ending: Literal["terminated", "truncated", "unfinished"] | None
     min_return: float | None
     max_return: float | None
     top_fraction: float | None

@@ -11,6 +11,11 @@ def rewards_from(episode, source):
     return [float(np.asarray(row)[place]) for row in (columns | episode.labels)[name]]
 
 
+def endings(episode):
+    terminated, truncated = episode.terminals[-1], episode.truncated
+    return {"terminated": terminated, "truncated": truncated, "unfinished": not (terminated or truncated)}
+
+
 def viewed(episodes, recipe):
     """All of a recipe but its random choices, `split` and `subsample`."""
     if "rewards_from" in recipe:
@@ -20,9 +25,12 @@ def viewed(episodes, recipe):
     for name, wanted in recipe.get("where", {}).items():
         wanted = wanted if isinstance(wanted, list) else [wanted]
         episodes = [e for e in episodes if any(value in wanted for value in e.labels[name])]
-    if max(recipe.get("episodes", [0])) >= len(episodes):
+    if max(recipe.get("episodes", [0]) + recipe.get("exclude", [])) >= len(episodes):
         return []
-    chosen = [e for number, e in enumerate(episodes) if number in recipe.get("episodes", [number])]
+    numbers = set(recipe.get("episodes", range(len(episodes)))) - set(recipe.get("exclude", []))
+    chosen = [episodes[number] for number in sorted(numbers)]
+    if "ending" in recipe:
+        chosen = [e for e in chosen if endings(e)[recipe["ending"]]]
     chosen = [
         e
         for e in chosen

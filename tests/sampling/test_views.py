@@ -1,3 +1,6 @@
+import json
+from urllib.parse import urlencode
+
 import numpy as np
 import pytest
 
@@ -102,3 +105,21 @@ def test_a_call_may_give_its_own_view_and_fingerprint(client, name):
     dataset.append(**file_f())
     batch = next(dataset.batches(100, view={"reward_shift": 10}, fingerprint=earlier))
     assert (batch.indices.max(), batch.rewards.min()) == (5, 11)
+
+
+def test_a_page_of_a_view_has_the_numbers_of_the_whole_dataset(server, client):
+    returns = [episode.compute_return() for episode in client.dataset("pendulum")]
+    view = {"parent": {"exclude": [0, 7]}, "min_return": float(np.median(returns)) + 1e-3}
+    kept = [
+        index for index, earned in enumerate(returns) if earned >= view["min_return"] and index not in (0, 7)
+    ]
+
+    def page(**query):
+        query = urlencode({"view": json.dumps(view), "limit": 10, "offset": 20} | query)
+        reply = server.http("GET", f"/v1/datasets/pendulum/episodes?{query}").json
+        return reply["offset"], [entry["source_index"] for entry in reply["episodes"]]
+
+    best = sorted(kept, key=lambda index: -returns[index])
+    assert page(around=kept[39]) == (30, kept[30:40])
+    assert page(around=best[40], sort="-return") == (40, best[40:50])
+    assert page(around=7) == page(around=999) == (20, kept[20:30])

@@ -16,6 +16,8 @@ KEYS = {
     "unfinished": st.just(False),
     "where": conditions,
     "episodes": st.sampled_from([[0], [1], [0, 2]]),
+    "exclude": st.sampled_from([[], [0], [1, 1]]),
+    "ending": st.sampled_from(["terminated", "truncated", "unfinished"]),
     "min_return": st.sampled_from([-3.01, 0.01]),
     "max_return": st.sampled_from([1.01, 4.01]),
     "top_fraction": st.just(0.5),

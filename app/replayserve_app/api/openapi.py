@@ -125,11 +125,15 @@ class EpisodeEntry(BaseModel):
     terminated: bool
     truncated: bool
     task: str | None = Field(None, description="That of its first step, if there is such a text column.")
+    source_index: int | None = Field(
+        None, description="Its number in the whole dataset. Only in a view that leaves episodes out."
+    )
 
 
 class EpisodeList(BaseModel):
     total: int
     episodes: list[EpisodeEntry]
+    offset: int | None = Field(None, description="Only with `around`: where the page starts.")
 
 
 class BufferInfo(BufferSettings):

@@ -15,7 +15,7 @@ from replayserve.errors import BadFile, NotFound
 
 from ..model import Array
 from ..refusals import unavailable
-from ..sampling.excerpts import EpisodeSort, sorted_episodes
+from ..sampling.listing import EpisodeSort, sorted_episodes
 from ..sampling.numbering import Numbering
 from ..sampling.options import ReturnRule, WindowContent
 from ..sampling.recipe import Recipe

@@ -1,8 +1,7 @@
-"""Lists the episodes of a view, and reads their steps in order."""
+"""Reads the steps of a view's episodes in order."""
 
-from dataclasses import replace
 from math import prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,36 +11,13 @@ from replayserve.frame import Layout
 
 from ..model import Array, is_observation, locate_steps
 from ..schema import MAIN_NAMES
+from .listing import entries
 from .plans import check_text_size
 from .spans import FIRST_TIMESTEP, FLAGS, HAS_FINAL, HAS_LAST_ACTION, LENGTH
 from .specs import choose, whole_tuples
-from .table import EpisodeTable
 from .views import View
 
-EpisodeSort = Literal["return", "-return", "length", "-length"]
-
 _ONLY_IF_NAMED = ("last_action", "final_extras")
-
-
-def sorted_episodes(table: EpisodeTable, sort: EpisodeSort) -> Array:
-    """Return the episodes' numbers in this order. Ties keep their order, and a return of NaN comes last."""
-    keys = table.returns() if sort.endswith("return") else table.spans[:, LENGTH]
-    return np.argsort(-keys if sort.startswith("-") else keys, kind="stable")
-
-
-def entries(table: EpisodeTable, numbers: Array) -> list[dict[str, Any]]:
-    page = replace(table, spans=table.spans[numbers], first_rewards=table.first_rewards[numbers])
-    records = page.episodes[["length", "terminated", "truncated"]].tolist()
-    listed = [
-        {"index": index, "length": length, "return": earned, "terminated": terminated, "truncated": truncated}
-        for index, earned, (length, terminated, truncated) in zip(
-            numbers.tolist(), page.returns().tolist(), records, strict=True
-        )
-    ]
-    if "task" in table.texts:
-        for entry, task in zip(listed, table.read("task", numbers, np.zeros_like(numbers)), strict=True):
-            entry["task"] = task
-    return listed
 
 
 class Excerpt:

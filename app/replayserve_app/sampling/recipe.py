@@ -57,6 +57,10 @@ class Recipe(Strict):
         description="Keep the episodes in which each of these columns has such a value at some step.",
     )
     episodes: Indices | None = None
+    exclude: Indices | None = Field(None, description="Leave out these episodes, numbered as in `episodes`.")
+    ending: Literal["terminated", "truncated", "unfinished"] | None = Field(
+        None, description="Keep the episodes that end in a terminal, at a time limit, or in neither."
+    )
     min_return: float | None = None
     max_return: float | None = None
     top_fraction: Fraction | None = Field(None, description="The share of episodes with the highest returns.")
@@ -97,8 +101,9 @@ class Recipe(Strict):
 
     @property
     def chooses_episodes(self) -> bool:
-        choices = self.episodes, self.min_return, self.max_return, self.top_fraction, self.split
-        return bool(self.where) or not self.unfinished or any(choice is not None for choice in choices)
+        choices = self.episodes, self.ending, self.min_return, self.max_return, self.top_fraction, self.split
+        is_chosen = any(choice is not None for choice in choices)
+        return is_chosen or bool(self.where or self.exclude) or not self.unfinished
 
     def key(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

@@ -1,6 +1,5 @@
 """A dataset at one commit, seen through a recipe."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +11,11 @@ from replayserve.errors import InvalidRequest
 from ..model import Array, transition_counts
 from ..store.generation import Generation
 from ..store.manifest import Commit
+from .choosing import choose_episodes, share_of
 from .normalization import transformed, transforms_of
 from .numbering import CrossingNumbering, Numbering, WindowNumbering, shuffled_prefix
 from .options import WindowContent
-from .recipe import Recipe, Split, Subsample
+from .recipe import Recipe, Subsample
 from .reward_sources import reward_source, with_rewards
 from .spans import (
     EPISODE_ID,
@@ -30,7 +30,6 @@ from .spans import (
     spans_of,
 )
 from .table import EpisodeTable
-from .where import matching_episodes
 
 # All that a view's content depends on: its generation's key, its fingerprint and its recipe.
 Key = tuple[int, str, str]
@@ -46,6 +45,7 @@ class View:
     basis: EpisodeTable  # normalisation uses its statistics; it is `table`, or the train part of a split
     transitions: Numbering
     normalization: dict[str, Any]
+    source_indices: Array | None = None  # each episode's number in the whole dataset, if some are left out
 
     @property
     def nbytes(self) -> int:
@@ -54,6 +54,7 @@ class View:
         splits = 40 * sum(map(len, self.table.header.splits.values()))
         tables = sum(table.spans.nbytes + table.first_rewards.nbytes for table in {self.table, self.basis})
         rewards = self.table.rewards.nbytes if self.table.reward_source else 0
+        tables += 0 if self.source_indices is None else self.source_indices.nbytes
         return tables + self.transitions.nbytes + scalings + splits + rewards + len(self.key[2])
 
     def number_windows(self, content: WindowContent) -> Numbering:
@@ -135,7 +136,7 @@ def view_key(generation: Generation, fingerprint: str, recipe: Recipe | None) ->
 def derived_view(parent: View, recipe: Recipe) -> View:
     """Apply `recipe` to the view `parent`. The recipe's own `parent` key is ignored."""
     table, basis, transitions = parent.table, parent.basis, parent.transitions
-    numbers = parent.normalization
+    numbers, sources = parent.normalization, parent.source_indices
     if source := reward_source(table, recipe.rewards_from):
         rewards = source.rewards_of(table.host[source.column][: parent.commit.rows])
         table = with_rewards(table, source, rewards)
@@ -143,16 +144,18 @@ def derived_view(parent: View, recipe: Recipe) -> View:
         numbers = {key: value for key, value in numbers.items() if key != "reward"}
     if recipe.chooses_episodes:
         whole = table
-        chosen, train = _split(whole, _filter(whole, recipe), recipe.split)
+        chosen, train = choose_episodes(whole, recipe)
         table, transitions = _restrict(whole, chosen), _transitions_of(chosen, transitions)
         basis = table if train is chosen else _restrict(whole, train)
+        if table is not whole:
+            sources = chosen if sources is None else sources[chosen]
     if recipe.subsample and transitions.total:
         transitions = _subsampled(transitions, recipe.subsample)
     transforms, is_own_basis = transforms_of(recipe, basis, numbers), basis is table
     table = transformed(table, transforms)
     basis = table if is_own_basis else transformed(basis, transforms)
     key = view_key(parent.generation, parent.commit.fingerprint, recipe)
-    return View(key, parent.generation, parent.commit, table, basis, transitions, transforms.numbers)
+    return View(key, parent.generation, parent.commit, table, basis, transitions, transforms.numbers, sources)
 
 
 def _transitions_of(chosen: Array, transitions: Numbering) -> Numbering:
@@ -169,75 +172,11 @@ def _transitions_of(chosen: Array, transitions: Numbering) -> Numbering:
 
 def _subsampled(transitions: Numbering, subsample: Subsample) -> Numbering:
     total = transitions.total
-    count = _share(subsample.fraction, total)
+    count = share_of(subsample.fraction, total)
     kept = np.sort(shuffled_prefix(subsample.seed, total, count)) if subsample.shuffle else np.arange(count)
     if transitions.kept is not None:
         kept = transitions.kept[kept]
     return Numbering(np.diff(transitions.starts), kept)
-
-
-def _share(fraction: float, total: int) -> int:
-    # The margin keeps 0.29 of 100, which is 28.999... in binary, at 29.
-    return max(1, math.floor(fraction * total * (1 + 1e-15)))
-
-
-def _filter(whole: EpisodeTable, recipe: Recipe) -> Array:
-    chosen = matching_episodes(whole, recipe.where or {})
-    if not recipe.unfinished:
-        chosen = chosen[whole.spans[chosen, FLAGS] & (TERMINATED | TRUNCATED) != 0]
-        if not len(chosen):
-            raise InvalidRequest(
-                "the view is empty: unfinished=False drops every episode, since none ends in a terminal "
-                "or a time limit"
-            )
-    if recipe.episodes is not None:
-        if not recipe.episodes:
-            raise InvalidRequest("the view is empty: its `episodes` lists none")
-        if max(recipe.episodes) >= len(chosen):
-            raise InvalidRequest(
-                f"the view's `episodes` has {max(recipe.episodes)}; use 0 to {len(chosen) - 1}"
-            )
-        chosen = chosen[np.unique(recipe.episodes)]
-    if (recipe.min_return, recipe.max_return, recipe.top_fraction) == (None, None, None):
-        return chosen
-    returns = whole.returns()
-    candidates = returns[chosen]
-    if recipe.min_return is not None:
-        chosen = chosen[returns[chosen] >= recipe.min_return]
-    if recipe.max_return is not None:
-        chosen = chosen[returns[chosen] <= recipe.max_return]
-    if not len(chosen):
-        raise InvalidRequest(
-            "the view is empty: "
-            f"no episode passes min_return={recipe.min_return} and max_return={recipe.max_return}; "
-            f"returns run from {np.fmin.reduce(candidates):g} to {np.fmax.reduce(candidates):g}"
-        )
-    if recipe.top_fraction is not None:
-        best_first = np.argsort(-returns[chosen], kind="stable")
-        chosen = np.sort(chosen[best_first[: _share(recipe.top_fraction, len(chosen))]])
-    return chosen
-
-
-def _split(whole: EpisodeTable, chosen: Array, split: Split | str | None) -> tuple[Array, Array]:
-    """Return the episodes of the chosen part, and the episodes whose statistics normalise it."""
-    if split is None:
-        return chosen, chosen
-    if isinstance(split, Split):
-        total = len(chosen)
-        train = chosen[np.sort(shuffled_prefix(split.seed, total, _share(split.train_fraction, total)))]
-        part = train if split.part == "train" else np.setdiff1d(chosen, train)
-        cause = f"train_fraction {split.train_fraction} of {total} episodes leaves none for the test part"
-    else:
-        named = whole.header.splits
-        if split not in named:
-            raise InvalidRequest(
-                f"the dataset names no split {split!r:.100}; it has: {', '.join(named) or 'none'}"
-            )
-        part, train = (chosen[np.isin(chosen, named.get(name, []))] for name in (split, "train"))
-        cause = f"the split {split!r} has none of the chosen episodes"
-    if not len(part):
-        raise InvalidRequest(f"the view is empty: {cause}")
-    return part, train if len(train) else part
 
 
 def _restrict(whole: EpisodeTable, chosen: Array) -> EpisodeTable:

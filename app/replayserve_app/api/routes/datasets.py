@@ -4,13 +4,12 @@ import threading
 from functools import partial
 from typing import Annotated
 
-import numpy as np
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field, TypeAdapter, ValidationError
 
 from replayserve.errors import InvalidRequest
 
-from ...sampling import excerpts
+from ...sampling import excerpts, listing
 from ...sampling.recipe import Recipe
 from ...sampling.views import View
 from ...stopping import run_until
@@ -27,7 +26,14 @@ _NAMES: TypeAdapter[list[str]] = TypeAdapter(Annotated[list[str], Field(fail_fas
 class PageQuery(ViewQuery):
     offset: int = Field(0, ge=0, le=2**62)
     limit: int = Field(1000, ge=0, le=2**62)
-    sort: excerpts.EpisodeSort | None = Field(None, description="Ascending, or descending with `-`.")
+    sort: listing.EpisodeSort | None = Field(None, description="Ascending, or descending with `-`.")
+    around: int | None = Field(
+        None,
+        ge=0,
+        le=2**62,
+        description="An episode's number in the whole dataset. If the view has that episode, the page is the "
+        "one that holds it, whatever the `offset`. The reply then says the page's `offset`.",
+    )
 
 
 class StatisticsQuery(ViewQuery):
@@ -114,14 +120,12 @@ async def statistics(name: Name, query: Annotated[StatisticsQuery, Query()], req
 async def list_episodes(name: Name, query: Annotated[PageQuery, Query()], request: Request) -> Response:
     service, view = service_of(request), await queried_view(request, name, query)
     total = len(view.table.spans)
-    page = range(total)[query.offset : query.offset + query.limit]
-    context_of(request).admission.admit(request, len(page) * _BYTES_PER_ENTRY, len(page))
+    size = min(query.limit, total if query.around is not None else max(total - query.offset, 0))
+    context_of(request).admission.admit(request, size * _BYTES_PER_ENTRY, size)
 
     def reply() -> Response:
-        numbers = np.arange(page.start, page.stop)
-        if query.sort:
-            numbers = service.datasets.episode_order(view, query.sort)[numbers]
-        return json_reply({"total": total, "episodes": excerpts.entries(view.table, numbers)})
+        order = service.datasets.episode_order(view, query.sort) if query.sort else None
+        return json_reply(listing.page_of(view, order, query.offset, query.limit, query.around))
 
     return await service.look_up(reply)
 
