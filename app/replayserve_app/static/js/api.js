@@ -3,7 +3,7 @@
 import { decodeFrame } from "./frame.js";
 import { askForToken, authorization } from "./token.js";
 
-const UNREACHABLE = "The server does not answer.";
+export const UNREACHABLE = "The server does not answer.";
 const LONGEST_QUERY = 2000; // proxies refuse long addresses
 
 /** An answer with a problem document. */
@@ -18,6 +18,7 @@ export class Refusal extends Error {
     super(problem?.detail ?? `The server answered with status ${status}.`);
     this.status = status;
     this.problem = problem;
+    this.isTransient = [502, 503, 504].includes(status);
   }
 }
 
@@ -25,8 +26,12 @@ export const serverUrl = () => new URL(".", location.href).href.replace(/\/$/, "
 
 export const datasetPath = (name) => `v1/datasets/${encodeURIComponent(name)}`;
 
-const encoded = (query = {}) =>
-  String(new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)));
+/** Options that are null are left out, and an object, such as a view's recipe, goes as JSON. */
+function encoded(query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null);
+  const text = (value) => (value.constructor === Object ? JSON.stringify(value) : value);
+  return String(new URLSearchParams(given.map(([name, value]) => [name, text(value)])));
+}
 
 export const address = (path, query) => (encoded(query) ? `${path}?${encoded(query)}` : path);
 
@@ -42,7 +47,9 @@ export async function request(path, { query, signal, method = "GET", json } = {}
     try {
       response = await fetch(url, { method, headers, body, signal, cache: "no-store" });
     } catch (error) {
-      throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
+      throw error.name === "AbortError"
+        ? error
+        : Object.assign(new Error(UNREACHABLE), { isTransient: true });
     }
     if (response.ok) return response;
     if (response.status !== 401) throw new Refusal(response.status, await response.text());
@@ -56,8 +63,8 @@ export const getJson = async (path, options) => (await request(path, options)).j
 /** Reads from one dataset as it was when `info` was taken, so that the parts of a page agree. */
 export function pinned(info, pageSignal) {
   const get = (path, query, signal = pageSignal) =>
-    request(`${datasetPath(info.name)}/${path}`, {
-      query: { ...query, fingerprint: info.fingerprint },
+    request(datasetPath(info.name) + (path && `/${path}`), {
+      query: { ...query, fingerprint: info.pin },
       signal,
     });
   return {

@@ -15,6 +15,7 @@ export const SERIES_COLOURS = [
 ];
 
 const FONT = `11px ${getComputedStyle(document.body).fontFamily}`;
+const CURSOR = { y: false, drag: { x: false }, points: { show: false } };
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((m) => m * 10 ** power)).flat();
 
 const themed = (name) => () => getComputedStyle(document.documentElement).getPropertyValue(name);
@@ -55,9 +56,8 @@ function chart(label, options, data) {
     } else if (plot) {
       if (size.width) plot.setSize(size);
     } else if (size.width) {
-      const cursor = { y: false, drag: { x: false }, points: { show: false } };
       plot = new uPlot(
-        { ...size, padding: [8, 16, 0, 0], legend: { show: false }, cursor, ...options },
+        { ...size, padding: [8, 16, 0, 0], legend: { show: false }, cursor: CURSOR, ...options },
         data,
         host,
       );
@@ -69,8 +69,17 @@ function chart(label, options, data) {
   return host;
 }
 
-/** Bars at `positions`, over the x `range`. `onHover` gets a bar's index, or null. */
-export function barChart({ label, positions, counts, range, wholeX, tickText, onHover }) {
+/**
+ * Bars at `positions`, over the x `range`. `onHover` gets a bar's index, or null.
+ * `onDrag`, if given, gets the two ends of a stretch that was dragged over, or null for one at the chart's edge.
+ */
+export function barChart({ label, positions, counts, range, wholeX, tickText, onHover, onDrag }) {
+  const dragged = (plot) => {
+    const { left, width } = plot.select;
+    const at = (x) => (x < 1 || x > plot.over.clientWidth - 1 ? null : plot.posToVal(x, "x"));
+    if (width > 0) onDrag(at(left), at(left + width));
+    plot.setSelect({ width: 0 }, false);
+  };
   const values = tickText && { values: (_, ticks) => ticks.map(tickText) };
   const options = {
     scales: { x: { time: false, range }, y: { range: (_, low, high) => [0, Math.max(high, 1) * 1.05] } },
@@ -84,7 +93,8 @@ export function barChart({ label, positions, counts, range, wholeX, tickText, on
         paths: uPlot.paths.bars({ size: [0.86, 48] }),
       },
     ],
-    hooks: { setCursor: [(plot) => onHover(plot.cursor.idx)] },
+    hooks: { setCursor: [(plot) => onHover(plot.cursor.idx)], setSelect: [dragged] },
+    cursor: { ...CURSOR, drag: { x: Boolean(onDrag), setScale: false, dist: 3 } },
   };
   return chart(label, options, [positions, counts]);
 }

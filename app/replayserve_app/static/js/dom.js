@@ -12,8 +12,22 @@ export function h(selector, properties, ...children) {
   return fill(element, children);
 }
 
+const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
+
 /** Replaces the children. Arrays are flattened, and null and false are left out. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.replaceChildren(...present(children));
+  return element;
+}
+
+/** Like `fill` with nodes, but it keeps those that look the same, so that focus and selections survive. */
+export function patch(element, ...children) {
+  const [old, fresh] = [[...element.childNodes], present(children)];
+  if (old.length !== fresh.length) return fill(element, fresh);
+  fresh.forEach((node, i) => {
+    if (node.isEqualNode(old[i])) return;
+    if (node.cloneNode().isEqualNode(old[i].cloneNode())) patch(old[i], [...node.childNodes]);
+    else old[i].replaceWith(node);
+  });
   return element;
 }

@@ -13,6 +13,14 @@ export function number(value) {
   return size >= 1000 ? count(value) : value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
 }
 
+/** With enough digits to tell close values apart, as in a sorted list. */
+export function precise(value) {
+  if (!value) return number(value);
+  if (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e15) return value.toExponential(4);
+  const digits = { maximumSignificantDigits: 7, maximumFractionDigits: 2, roundingPriority: "morePrecision" };
+  return value.toLocaleString("en-US", digits);
+}
+
 /** For axes, where room is short. */
 export function short(value) {
   const size = Math.abs(value);
@@ -34,4 +42,9 @@ export const shape = (sizes) => (sizes.length ? sizes.join(" × ") : "scalar");
 
 export function actions({ discrete_action: discrete, action_size: size }) {
   return size == null ? MISSING : `${count(size)} ${discrete ? "discrete" : "continuous"}`;
+}
+
+export function ending({ terminated, truncated }) {
+  if (terminated) return truncated ? "both" : "terminated";
+  return truncated ? "truncated" : "unfinished";
 }

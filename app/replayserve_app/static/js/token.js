@@ -7,6 +7,8 @@ let asking = null;
 
 export const hasToken = () => sessionStorage.getItem(KEY) !== null;
 
+export const isAskingForToken = () => asking !== null;
+
 export const forgetToken = () => sessionStorage.removeItem(KEY);
 
 export function authorization() {
@@ -54,6 +56,7 @@ function prompt(resolve) {
     sessionStorage.setItem(KEY, input.value.trim());
     dialog.remove();
     resolve();
+    dispatchEvent(new Event("tokenchange"));
   }
 
   document.body.append(dialog);

@@ -1,6 +1,7 @@
 // The small parts that pages share.
 
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
+import * as format from "./format.js";
 
 export function card(title, actions, ...content) {
   return h("section.card", { "aria-label": title }, h("header", {}, h("h2", {}, title), actions), content);
@@ -13,28 +14,17 @@ export const empty = (title, ...advice) => h("div.state", {}, h("strong", {}, ti
 export const button = (label, onclick, properties) =>
   h("button", { type: "button", onclick, ...properties }, label);
 
+/** If the server was only out of reach, `retry` is called as soon as it answers again. */
 export function failure(error, retry) {
-  return h(
-    "div.notice.bad",
-    { role: "alert" },
-    h("span", {}, error.message),
-    retry && button("Try again", retry),
-  );
+  const message = h("span", {}, error.message);
+  const notice = h("div.notice.bad", { role: "alert" }, message, retry && button("Try again", retry));
+  if (retry && error.isTransient)
+    addEventListener("answered", () => notice.isConnected && retry(), { once: true });
+  return notice;
 }
 
-/** Shows what `build` resolves to in `element`, or its error with a way to try again. */
-export async function load(element, build, waitingText) {
-  fill(element, loading(waitingText));
-  try {
-    fill(element, await build());
-  } catch (error) {
-    if (error.name !== "AbortError")
-      fill(
-        element,
-        failure(error, () => load(element, build, waitingText)),
-      );
-  }
-}
+/** A figure that holds only for the moment, and that a stale page blanks. */
+export const rate = (text = format.rate(0)) => h("span.rate", {}, text);
 
 export function tiles(entries) {
   const tile = ([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value));

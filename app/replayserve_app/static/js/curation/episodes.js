@@ -1,72 +1,84 @@
-// The episode browser: a paged list beside the player of the chosen episode.
+// The episode browser: filters and a list, beside the player of the open episode.
 
+import { linkWith, replaceParameters } from "../address.js";
 import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { episodeViewer } from "../player/viewer.js";
-import { button, card, table } from "../widgets.js";
+import { card } from "../widgets.js";
+import { filterControls } from "./filters.js";
+import { episodeList } from "./list.js";
 
-const PAGE_SIZE = 10;
+/** Gives an element, and `linkTo({ episode, step }, text)`, which makes a link that opens that step. */
+export function episodeBrowser(dataset, curation) {
+  let open = {}; // the episode and step that the viewer was last told of, or told of itself
 
-function ending({ terminated, truncated }) {
-  if (terminated) return truncated ? "both" : "terminated";
-  return truncated ? "truncated" : "unfinished";
+  const viewer = episodeViewer(dataset, (step) => {
+    open = { episode: open.episode, step };
+    replaceParameters({ episode: open.episode, step: step || null });
+  });
+
+  /** Other changes of the address leave the viewer alone, since it may be playing. */
+  async function show(episode, step, isByLink) {
+    viewer.element.hidden = episode === undefined;
+    if (viewer.element.hidden || (Object.is(episode, open.episode) && step === open.step)) return;
+    open = { episode, step };
+    numberInput.value = Number.isInteger(episode) ? episode : "";
+    await viewer.show(episode, step);
+    if (isByLink) reveal();
+  }
+
+  function reveal() {
+    const { top } = viewer.element.getBoundingClientRect();
+    if (top < 0 || top > innerHeight / 2) viewer.element.scrollIntoView();
+  }
+
+  const onchange = () => numberInput.value && curation.choose({ episode: numberInput.value, step: null });
+  const numberInput = h("input", { type: "number", min: 0, max: dataset.info.total_episodes - 1, onchange });
+  const marks = h("span.muted", { role: "status" });
+  curation.follow(({ episode, step, ticked, excluded }, isByLink) => {
+    if (episode !== null) show(episode, step, isByLink);
+    const counts = Object.entries({ ticked, excluded }).filter(([, numbers]) => numbers.length);
+    fill(marks, counts.map(([mark, numbers]) => `${format.count(numbers.length)} ${mark}`).join(", "));
+  });
+
+  const filters = filterControls(dataset, curation);
+  const list = episodeList(dataset, curation, (entries) => {
+    const { episode, step } = curation.now();
+    if (episode === null) show(entries[0]?.index, step, false);
+    filters.offerTasks(entries.map(({ task }) => task));
+  });
+
+  const mark = (name) => () =>
+    open.episode < dataset.info.total_episodes && curation.toggle(name, open.episode);
+  const [next, previous] = [() => list.move(1), () => list.move(-1)];
+  onKeys(window, { j: next, k: previous, t: mark("ticked"), x: mark("excluded") }, dataset.signal);
+  onKeys(list.element, { ArrowDown: next, ArrowUp: previous }, dataset.signal);
+
+  function linkTo({ episode, step }, text) {
+    function onclick(event) {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return; // a new tab or window
+      event.preventDefault(); // the link's own address would drop what is chosen
+      curation.choose({ episode, step }, true);
+      reveal();
+    }
+    return h("a", { href: linkWith({ episode, step }, []), onclick }, text);
+  }
+
+  const element = card(
+    "Episodes",
+    h("div.controls", {}, marks, viewer.controls, h("label", {}, "Go to", numberInput)),
+    filters.element,
+    h("div.browser", {}, list.element, viewer.element),
+  );
+  return { element, linkTo };
 }
 
-/** `onChoose` is told the number of each episode that is opened. */
-export function episodeBrowser(dataset, firstChoice, onChoose) {
-  const last = dataset.info.total_episodes - 1;
-  const list = table([["Episode"], ["Steps", ".number"], ["Return", ".number"], ["End"]]);
-  const viewer = episodeViewer(dataset, () => {});
-  const range = h("span.muted");
-  let chosen, shownOffset, entries;
-
-  const onchange = () => open(numberInput.valueAsNumber);
-  const numberInput = h("input", { type: "number", min: 0, max: last, onchange });
-  const earlier = button("‹", () => open(pageOf(chosen) - PAGE_SIZE), { "aria-label": "Earlier episodes" });
-  const later = button("›", () => open(pageOf(chosen) + PAGE_SIZE), { "aria-label": "Later episodes" });
-  const pageOf = (index) => index - (index % PAGE_SIZE);
-
-  function row(entry) {
-    const name = h(
-      "button.plain",
-      { type: "button", "aria-label": `Episode ${entry.index}` },
-      String(entry.index),
-    );
-    const element = list.row([name, format.count(entry.length), format.number(entry.return), ending(entry)]);
-    element.addEventListener("click", () => open(entry.index));
-    return element;
+function onKeys(target, actions, signal) {
+  function act(event) {
+    const isTyping = event.target.closest("dialog, select, input:not([type=checkbox], [type=range])");
+    if (isTyping || event.altKey || event.ctrlKey || event.metaKey || !actions[event.key]) return;
+    event.preventDefault();
+    actions[event.key]();
   }
-
-  async function showPage(offset, signal) {
-    if (offset === shownOffset) return;
-    entries = (await dataset.json("episodes", { offset, limit: PAGE_SIZE }, signal)).episodes;
-    shownOffset = offset;
-    fill(list.body, entries.map(row));
-    fill(
-      range,
-      `${format.count(offset)} to ${format.count(entries.at(-1).index)} of ${format.count(last + 1)}`,
-    );
-    earlier.disabled = offset === 0;
-    later.disabled = offset + PAGE_SIZE > last;
-  }
-
-  async function open(index) {
-    numberInput.value = chosen = Math.max(0, Math.min(last, Math.trunc(index) || 0));
-    await showPage(pageOf(chosen));
-    [...list.body.rows].forEach((element, i) => (element.ariaCurrent = entries[i].index === chosen));
-    await viewer.show(chosen, 0);
-    onChoose(chosen);
-  }
-
-  open(firstChoice);
-  return card(
-    "Episodes",
-    h("div.controls", {}, viewer.controls, h("label", {}, "Go to", numberInput)),
-    h(
-      "div.browser",
-      {},
-      h("div.episode-list", {}, list.element, h("div.pager", {}, earlier, range, later)),
-      viewer.element,
-    ),
-  );
+  target.addEventListener("keydown", act, { signal });
 }

@@ -5,12 +5,21 @@ import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { card, empty, select } from "../widgets.js";
 
-export function histograms(info, statistics) {
+/** `onReturns` gets `min_return`, `max_return` or both, when a stretch of returns is dragged over. */
+export function histograms(info, statistics, onReturns) {
   const scalar = (title, summary, noun) => card(title, null, histogram(title, summary, noun));
+  const { min, max } = statistics.return;
+  const onDrag = (low, high) => {
+    // A pixel is about a hundredth of the spread, so further digits would mean nothing.
+    const digits = Math.min(Math.max(2 - Math.floor(Math.log10(max - min)), 0), 100);
+    const bound = (key, value) => value !== null && { [key]: Number(value.toFixed(digits)) };
+    onReturns({ ...bound("min_return", low), ...bound("max_return", high) });
+  };
+  const returns = histogram("Returns", statistics.return, "episode", { onDrag: min < max && onDrag });
   return h(
     "div.histograms",
     {},
-    scalar("Returns", statistics.return, "episode"),
+    card("Returns", min < max && h("small.muted", {}, "drag to filter"), returns),
     scalar("Lengths", statistics.length, "episode"),
     scalar("Rewards", statistics.reward, "step"),
     actionCard(info, statistics.action),
@@ -27,14 +36,14 @@ function actionCard(info, action) {
       ...Object.fromEntries(["mean", "std", "min", "max"].map(at)),
       histogram: all[dimension],
     };
-    fill(body, histogram("Actions", summary, "step", info.discrete_action));
+    fill(body, histogram("Actions", summary, "step", { discrete: info.discrete_action }));
   };
   show(0);
   const dimensions = all.map((_, i) => [i, `dimension ${i}`]);
   return card("Actions", all.length > 1 && select("Action dimension", dimensions, 0, show), body);
 }
 
-function histogram(title, summary, noun, discrete = false) {
+function histogram(title, summary, noun, { discrete, onDrag } = {}) {
   if (summary.min == null) return empty("No finite values");
   const [counts, marks] = summary.histogram;
   const bars = discrete ? valueBars(marks) : summary.min === summary.max ? null : binBars(marks);
@@ -56,7 +65,10 @@ function histogram(title, summary, noun, discrete = false) {
     );
   };
   onHover(null);
-  return [barChart({ ...shown, label: `Histogram of ${title.toLowerCase()}: ${extent}`, onHover }), caption];
+  return [
+    barChart({ ...shown, label: `Histogram of ${title.toLowerCase()}: ${extent}`, onHover, onDrag }),
+    caption,
+  ];
 }
 
 function binBars(edges) {

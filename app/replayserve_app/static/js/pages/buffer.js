@@ -1,18 +1,19 @@
-// The page of one replay buffer.
+// The page of one replay buffer. All of it follows the server, since a buffer can be made again under its name.
 
-import { getJson } from "../api.js";
-import { columnsCard } from "./details.js";
-import { fill, h } from "../dom.js";
+import { h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../poll.js";
 import { ratesOf, scrape } from "../rates.js";
-import { snippetCard } from "./snippets.js";
-import { card, pageTitle, pairs, tiles } from "../widgets.js";
+import { card, loading, pageTitle, pairs, rate, tiles } from "../widgets.js";
+import { columnsCard, warningNotices } from "./details.js";
+import { bufferLoop, snippetCard } from "./snippets.js";
+import { lookUp, unavailablePage } from "./unavailable.js";
 
 const SETTINGS = [
   "capacity",
   "n_streams",
   "complete_episodes_only",
+  "autoreset",
   "alpha",
   "min_size",
   "samples_per_insert",
@@ -20,36 +21,46 @@ const SETTINGS = [
   "durable",
 ];
 
-export async function bufferPage({ name, signal }) {
-  const getInfo = () => getJson(`v1/buffers/${encodeURIComponent(name)}`, { signal });
-  const info = await getInfo();
-  const [figures, columns] = [h("div"), h("div")];
-  let shownColumns;
+function figures(info) {
+  const rates = ratesOf("buffer", info.name);
+  return tiles([
+    ["Steps", format.count(info.size)],
+    ...(info.complete_episodes_only ? [["Waiting", format.count(info.waiting)]] : []),
+    ["Full", `${Math.floor((100 * info.size) / info.capacity)}%`],
+    ["Ever added", format.count(info.total_added)],
+    ["Size", format.bytes(info.nbytes)],
+    ["Added/s", rate(format.rate(rates.added))],
+    ["Batches/s", rate(format.rate(rates.batches))],
+  ]);
+}
 
-  function show(now) {
-    const rates = ratesOf("buffer", name);
-    fill(
-      figures,
-      tiles([
-        ["Steps", format.count(now.size)],
-        ["Full", `${Math.floor((100 * now.size) / now.capacity)}%`],
-        ["Ever added", format.count(now.total_added)],
-        ["Size", format.bytes(now.nbytes)],
-        ["Added/s", format.rate(rates.added)],
-        ["Batches/s", format.rate(rates.batches)],
-      ]),
+const waitingNotice = ({ waiting }) =>
+  waiting > 0 &&
+  h("p.notice", {}, `${format.counted(waiting, "step")} can be drawn only once their episodes have ended.`);
+
+function settingsCard(info) {
+  return card(
+    "Settings",
+    null,
+    pairs(SETTINGS.map((setting) => [setting, String(info[setting] ?? "not set")])),
+  );
+}
+
+export function bufferPage({ name, signal }) {
+  const [content, snippet] = [h("div.stack", {}, loading()), snippetCard()];
+  snippet.element.hidden = true;
+  poll(signal, async (signal) => {
+    const [{ info, unavailable }] = await Promise.all([lookUp("buffers", name, signal), scrape(signal)]);
+    snippet.element.hidden = !info;
+    if (!info) return patch(content, unavailablePage("Replay buffers", name, unavailable));
+    snippet.show(bufferLoop(info));
+    patch(
+      content,
+      pageTitle("Replay buffers", name, [info.alpha == null ? "uniform" : "prioritized", info.device]),
+      figures(info),
+      h("div.stack", {}, waitingNotice(info), warningNotices(info.warnings)),
+      h("div.halves", {}, settingsCard(info), columnsCard(info)),
     );
-    if (shownColumns !== (shownColumns = JSON.stringify(now.columns))) fill(columns, columnsCard(now));
-  }
-
-  show(info);
-  const staleness = poll(signal, async () => show((await Promise.all([getInfo(), scrape(signal)]))[0]));
-  const settings = pairs(SETTINGS.map((setting) => [setting, String(info[setting] ?? "not set")]));
-  return [
-    pageTitle("Replay buffers", name, [info.alpha == null ? "uniform" : "prioritized", info.device]),
-    staleness,
-    figures,
-    h("div.halves", {}, card("Settings", null, settings), columns),
-    snippetCard("buffer", info),
-  ];
+  });
+  return h("div.stack", {}, content, snippet.element);
 }

@@ -1,77 +1,97 @@
-// The page of one dataset.
+// The page of one dataset. It shows the content that it first found, and says so if that changes.
 
-import { datasetPath, getJson, pinned, request } from "../api.js";
-import { attributesCard, columnsCard, warningNotices } from "./details.js";
-import { fill, h } from "../dom.js";
+import { showAgain } from "../address.js";
+import { datasetPath, pinned, request } from "../api.js";
+import { curationOf } from "../curation/curation.js";
 import { episodeBrowser } from "../curation/episodes.js";
-import { exportCard } from "../transfers/exports.js";
+import { viewStatistics } from "../curation/statistics.js";
+import { foreignMarksNotice, viewCard } from "../curation/view-card.js";
+import { fill, h, patch } from "../dom.js";
 import * as format from "../format.js";
-import { histograms } from "../curation/histograms.js";
 import { poll } from "../poll.js";
 import { ratesOf, scrape } from "../rates.js";
-import { snippetCard } from "./snippets.js";
-import { button, failure, load, pageTitle, tiles } from "../widgets.js";
+import { exportCard } from "../transfers/exports.js";
+import { button, failure, loading, pageTitle, rate, tiles } from "../widgets.js";
+import { attributesCard, warningNotices } from "./details.js";
+import { datasetLoop, snippetCard } from "./snippets.js";
+import { lookUp, unavailablePage } from "./unavailable.js";
 
-export async function datasetPage({ name, query, server, signal }) {
-  const info = await getJson(datasetPath(name), { signal });
-  const dataset = pinned(info, signal);
-
-  // The first statistics of a large dataset take a while, and the rest of the page does not wait.
-  const distributions = h("div.stack");
-  const columns = h("div", {}, columnsCard(info));
-  const summarise = async () => {
-    const statistics = await dataset.json("stats");
-    const known = new Set(info.warnings.map((warning) => warning.code));
-    fill(columns, columnsCard(info, statistics));
-    return [
-      warningNotices(statistics.warnings.filter(({ code }) => !known.has(code))),
-      histograms(info, statistics),
-    ];
-  };
-  load(distributions, summarise, "Computing statistics");
-
-  const [batchRate, byteRate] = [h("span", {}, format.rate(0)), h("span", {}, format.byteRate(0))];
-  const staleness = poll(signal, async () => {
-    await scrape(signal);
-    const rates = ratesOf("dataset", name);
-    fill(batchRate, format.rate(rates.batches));
-    fill(byteRate, format.byteRate(rates.bytes));
-  });
-
+export function datasetPage({ name, server, signal }) {
+  const page = h("div.stack", {}, loading());
   const trouble = h("div");
-  const remove = !info.read_only && !server.read_only && deleteButton(name, trouble);
-  const remember = (episode) =>
-    history.replaceState(null, "", `#/datasets/${name}${episode ? `?episode=${episode}` : ""}`);
-  return [
-    pageTitle("Datasets", name, [info.format, info.device, info.read_only && "read-only"], remove),
-    staleness,
+  let update = null;
+  poll(signal, async (pollSignal) => {
+    const [found] = await Promise.all([lookUp("datasets", name, pollSignal), scrape(pollSignal)]);
+    if (found.info) update ??= showDataset(page, pinned(found.info, signal), server);
+    if (update) return update(found);
+    const remove = server.may_write && deleteButton(name, "unavailable", trouble);
+    patch(page, unavailablePage("Datasets", name, found.unavailable, remove, trouble));
+  });
+  return page;
+}
+
+/** Fills `page`, and gives a function that takes each later result of `lookUp`. */
+function showDataset(page, dataset, server) {
+  const { info } = dataset;
+  const curation = curationOf(dataset);
+  const [statistics, browser] = [viewStatistics(dataset, curation), episodeBrowser(dataset, curation)];
+  const snippet = snippetCard();
+  curation.follow(({ recipes }) => snippet.show(datasetLoop(info, recipes)));
+
+  const [batchRate, byteRate] = [rate(), rate()];
+  const [change, trouble] = [h("div.banner"), h("div")];
+  const remove = server.may_write && !info.read_only && deleteButton(info.name, info.pin, trouble);
+  fill(
+    page,
+    pageTitle("Datasets", info.name, [info.format, info.device, info.read_only && "read-only"], remove),
+    change,
     trouble,
+    foreignMarksNotice(dataset, curation),
     tiles([
-      ["Episodes", format.count(info.total_episodes)],
-      ["Transitions", format.count(info.total_transitions)],
+      ["Episodes", statistics.episodes],
+      ["Transitions", statistics.transitions],
       ["Actions", format.actions(info)],
       ["Size", format.bytes(info.nbytes)],
       ["Batches/s", batchRate],
       ["Sending", byteRate],
     ]),
-    warningNotices(info.warnings),
-    distributions,
-    episodeBrowser(dataset, Number(query.get("episode")), remember),
+    warningNotices(info.warnings, browser.linkTo),
+    statistics.histograms,
+    browser.element,
     h(
       "div.halves",
       {},
-      snippetCard("dataset", info),
-      exportCard(dataset, server.export_formats, () => null),
+      viewCard(dataset, curation, server.may_write),
+      exportCard(dataset, server.export_formats, () => curation.now().view),
     ),
-    h("div.halves", {}, columns, attributesCard(info)),
-  ];
+    h("div.halves", {}, h("div.stack", {}, snippet.element, attributesCard(info)), statistics.columns),
+  );
+
+  return (found) => {
+    const rates = ratesOf("dataset", info.name);
+    fill(batchRate, format.rate(rates.batches));
+    fill(byteRate, format.byteRate(rates.bytes));
+    patch(change, found.info?.pin !== info.pin && changeNotice(info, found));
+  };
 }
 
-function deleteButton(name, trouble) {
+function changeNotice(shown, { info, unavailable }) {
+  const what = info
+    ? `has changed, and has ${format.counted(info.total_episodes, "episode")} now`
+    : unavailable
+      ? `cannot be served now (${unavailable.state.replaceAll("_", " ")})`
+      : "has been deleted";
+  const text = `${shown.name} ${what}. This page shows it as it was.`;
+  return h("div.notice.warn", { role: "status" }, text, button("Show it as it is now", showAgain));
+}
+
+/** The server refuses unless the dataset still has this `fingerprint`. */
+function deleteButton(name, fingerprint, trouble) {
   const remove = async () => {
-    if (!confirm(`Delete ${name} for good? Trainers that use it will stop.`)) return;
+    if (!confirm(`Delete ${name} (fingerprint ${fingerprint}) for good? Trainers that use it will stop.`))
+      return;
     try {
-      await request(datasetPath(name), { method: "DELETE" });
+      await request(datasetPath(name), { method: "DELETE", query: { fingerprint } });
       location.hash = "#/";
     } catch (error) {
       fill(trouble, failure(error));

@@ -5,16 +5,26 @@ import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { card, empty, pairs, table } from "../widgets.js";
 
-export function warningNotices(warnings) {
-  return warnings.map(({ code, count, message, rows }) => {
-    const places = rows?.length ? ` First at ${rows.join(", ")}.` : "";
+/** `linkTo(place, text)` makes the link of a row whose episode and step are known. */
+export function warningNotices(warnings, linkTo) {
+  return warnings.map(({ code, count, message, rows = [], places }) => {
+    const row = (number, i) => {
+      const place = places?.[i];
+      const where = place && [" (", linkTo(place, `episode ${place.episode}, step ${place.step}`), ")"];
+      return [i ? ", " : " First at ", String(number), where];
+    };
     const heading = h("strong", {}, `${code} × ${format.count(count)}:`);
-    return h("p.notice.warn", {}, h("span", {}, heading, " ", message, places));
+    return h(
+      "p.notice.warn",
+      {},
+      h("span", {}, heading, " ", message, rows.map(row), rows.length > 0 && "."),
+    );
   });
 }
 
-/** Statistics nest like the observations, and cover no columns but those, actions and rewards. */
+/** The statistics of observations nest like them, and those of further columns go by their whole names. */
 function summaryOf(column, statistics) {
+  if (Object.hasOwn(statistics.columns, column.name)) return statistics.columns[column.name];
   const [root, ...path] = column.name.split("/");
   const top = new Map([
     ["observations", "observation"],
@@ -49,7 +59,13 @@ export function columnsCard(info, statistics) {
     ]),
   );
   fill(body, rows);
-  return card("Columns", null, rows.length ? element : empty("No columns yet", "The first add fixes them."));
+  if (!rows.length) return card("Columns", null, empty("No columns yet", "The first add fixes them."));
+  const isNew = ({ code }) => !info.warnings.some((known) => known.code === code);
+  return card(
+    "Columns",
+    null,
+    h("div.stack", {}, element, warningNotices(statistics?.warnings.filter(isNew) ?? [])),
+  );
 }
 
 /** Pairs that say where each member of dict or tuple actions lies in the joined vector. */

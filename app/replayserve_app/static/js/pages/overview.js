@@ -1,12 +1,13 @@
 // The front page: every dataset and buffer, with live rates.
 
 import { getJson, serverUrl } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../poll.js";
 import { ratesOf, scrape } from "../rates.js";
 import { chooseFile } from "../transfers/upload.js";
-import { button, card, empty, loading, table } from "../widgets.js";
+import { button, card, empty, loading, rate, table } from "../widgets.js";
+import { stateBadge } from "./unavailable.js";
 
 const DATASET_COLUMNS = [
   ["Name", ".name"],
@@ -30,92 +31,92 @@ const BUFFER_COLUMNS = [
 
 const link = (kind, name) => h("a", { href: `#/${kind}s/${encodeURIComponent(name)}` }, name);
 
+function nameCell(kind, { name, warnings }) {
+  return [
+    link(kind, name),
+    " ",
+    warnings.length > 0 && h("span.badge.warn", {}, format.counted(warnings.length, "warning")),
+  ];
+}
+
 function datasetCells(info) {
   const rates = ratesOf("dataset", info.name);
-  const warnings =
-    info.warnings.length > 0 && h("span.badge.warn", {}, format.counted(info.warnings.length, "warning"));
   return [
-    [link("dataset", info.name), " ", warnings],
+    nameCell("dataset", info),
     info.format,
     format.count(info.total_episodes),
     format.count(info.total_transitions),
     format.bytes(info.nbytes),
     h("span.badge", {}, info.device),
-    format.rate(rates.batches),
-    format.byteRate(rates.bytes),
+    rate(format.rate(rates.batches)),
+    rate(format.byteRate(rates.bytes)),
   ];
 }
 
 function bufferCells(info) {
   const rates = ratesOf("buffer", info.name);
-  const meter = h("progress.wide-only", { max: info.capacity, value: info.size, "aria-label": "Fill" });
   return [
-    link("buffer", info.name),
-    [meter, format.count(info.size), h("span.muted.wide-only", {}, ` / ${format.count(info.capacity)}`)],
+    nameCell("buffer", info),
+    [
+      h("progress.wide-only", { max: info.capacity, value: info.size, "aria-label": "Fill" }),
+      format.count(info.size),
+      h("span.muted.wide-only", {}, ` / ${format.count(info.capacity)}`),
+      info.waiting > 0 && h("div.muted", {}, `${format.count(info.waiting)} waiting`),
+    ],
     format.bytes(info.nbytes),
     info.device && h("span.badge", {}, info.device),
-    format.rate(rates.added),
-    format.rate(rates.batches),
-    format.byteRate(rates.bytes),
+    rate(format.rate(rates.added)),
+    rate(format.rate(rates.batches)),
+    rate(format.byteRate(rates.bytes)),
   ];
 }
 
-/** A table that changes only the cells that differ, so that focus and selections survive an update. */
-function liveTable(columns, cellsOf, whenEmpty) {
+/** A table of what is served, and then what is stored but is not. It is null if there is neither. */
+function listing(kind, columns, served, unavailable) {
+  if (served.length + unavailable.length === 0) return null;
   const { element, body, row } = table(columns);
-  const holder = h("div", {}, loading());
-  let shownNames;
-  const show = (infos) => {
-    const rows = infos.map((info) => row(cellsOf(info)));
-    const names = infos.map((info) => info.name).join(" ");
-    if (names !== shownNames) {
-      shownNames = names;
-      fill(body, rows);
-      fill(holder, rows.length ? element : whenEmpty);
-      return;
-    }
-    const cells = body.querySelectorAll("td");
-    rows
-      .flatMap((fresh) => [...fresh.cells])
-      .forEach((cell, i) => cell.isEqualNode(cells[i]) || cells[i].replaceWith(cell));
-  };
-  return { holder, show };
+  fill(body, served.map(row));
+  const notice = (entry) =>
+    h("p.notice.bad", {}, h("span", {}, link(kind, entry.name), " ", stateBadge(entry), " ", entry.cause));
+  return [served.length > 0 && element, unavailable.map(notice)];
 }
 
 export function overviewPage({ server, signal }) {
-  const serveOne = h(
-    "code",
-    {},
-    server.read_only ? "replayserve serve FILE" : `replayserve upload FILE --url ${serverUrl()}`,
-  );
-  const datasets = liveTable(DATASET_COLUMNS, datasetCells, empty("No datasets yet", serveOne));
-  const createOne = h("code", {}, 'client.create_buffer("online", 1_000_000)');
-  const buffers = liveTable(
-    BUFFER_COLUMNS,
-    bufferCells,
-    empty("No replay buffers", !server.read_only && createOne),
-  );
-  const staleness = poll(signal, async () => {
-    const lists = await Promise.all([
+  const [datasets, buffers] = [h("div.stack", {}, loading()), h("div.stack", {}, loading())];
+  const serveOne = server.may_write
+    ? `replayserve upload FILE --url ${serverUrl()}`
+    : "replayserve serve FILE";
+  const createOne = 'client.create_buffer("online", 1_000_000)';
+  poll(signal, async (signal) => {
+    const [stored, live] = await Promise.all([
       getJson("v1/datasets", { signal }),
       getJson("v1/buffers", { signal }),
       scrape(signal),
     ]);
-    datasets.show(lists[0].datasets);
-    buffers.show(lists[1].buffers);
+    patch(
+      datasets,
+      listing("dataset", DATASET_COLUMNS, stored.datasets.map(datasetCells), stored.unavailable) ??
+        empty("No datasets yet", h("code", {}, serveOne)),
+    );
+    patch(
+      buffers,
+      listing("buffer", BUFFER_COLUMNS, live.buffers.map(bufferCells), live.unavailable) ??
+        empty("No replay buffers", server.may_write && h("code", {}, createOne)),
+    );
   });
-  return [
+  return h(
+    "div.stack",
+    {},
     h("h1.unseen", {}, "Datasets and replay buffers"),
-    staleness,
-    card("Datasets", null, datasets.holder),
-    card("Replay buffers", null, buffers.holder),
-    !server.read_only &&
+    card("Datasets", null, datasets),
+    card("Replay buffers", null, buffers),
+    server.may_write &&
       h(
         "div.state.dropzone",
         {},
         h("strong", {}, "Drop a dataset anywhere on this page"),
-        "HDF5, NPZ or CSV. Zip a dataset that is a folder.",
+        "HDF5, NPZ, CSV, Parquet or JSON Lines. Zip a dataset that is a folder.",
         button("Choose a file", () => chooseFile(server)),
       ),
-  ];
+  );
 }

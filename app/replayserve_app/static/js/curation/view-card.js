@@ -1,0 +1,94 @@
+// The view that the filters and marks make: what it has, its line of Python, and saving it as a dataset.
+
+import { datasetPath, request } from "../api.js";
+import { fill, h } from "../dom.js";
+import { following } from "../following.js";
+import * as format from "../format.js";
+import { clientCall, copyableCode, datasetCalls } from "../python.js";
+import { button, card, failure } from "../widgets.js";
+
+function describe({ ticked, excluded, listed }) {
+  if (ticked.length)
+    return `The view has the ${format.counted(ticked.length, "ticked episode")}, whatever the filters.`;
+  const less = excluded.length ? `, less the ${format.count(excluded.length)} excluded` : "";
+  if (listed) return `The view has the episodes that pass the filters${less}.`;
+  return less
+    ? `The view has all episodes${less}.`
+    : "The view has all episodes. Filter, tick or exclude some to narrow it.";
+}
+
+export function viewCard(dataset, curation, mayWrite) {
+  const { code, copy } = copyableCode("Copy as Python");
+  const words = h("span");
+  const unmark = button("Clear ticks and exclusions", () => {
+    curation.choose({ ticked: null, excluded: null, fingerprint: null });
+    copy.focus();
+  });
+  curation.follow((now) => {
+    fill(words, describe(now));
+    unmark.hidden = now.ticked.length + now.excluded.length === 0;
+    fill(code, `import replayserve\n\ndataset = ${clientCall()}${datasetCalls(dataset.info, now.recipes)}`);
+  });
+  const save = mayWrite && saveForm(dataset, curation);
+  return card("View", copy, h("div.stack", {}, h("div.controls", {}, words, unmark), code, save));
+}
+
+/** Episodes keep their numbers through an append, but not when the dataset is replaced. */
+export function foreignMarksNotice(dataset, curation) {
+  const element = h("div");
+  const check = following(element, dataset.signal, async (fingerprint, signal) => {
+    if (!fingerprint || fingerprint === dataset.info.pin) return null;
+    try {
+      await request(datasetPath(dataset.info.name), { query: { fingerprint }, signal });
+    } catch (error) {
+      if (error.problem?.code !== "fingerprint_mismatch") throw error;
+      const text =
+        "These ticks and exclusions were made before the dataset was replaced, so they may name other episodes.";
+      const keep = button("Keep them", () => curation.choose({ fingerprint: dataset.info.pin }));
+      return h("div.notice.warn", { role: "alert" }, text, keep);
+    }
+  });
+  curation.follow(({ markedOn }) => check(markedOn));
+  return element;
+}
+
+function saveForm(dataset, curation) {
+  const { info } = dataset;
+  const suggestion = `${info.name.slice(0, 120)}-curated`;
+  const name = h("input", {
+    value: suggestion,
+    required: true,
+    "aria-label": "New dataset's name",
+    spellcheck: "false",
+  });
+  const submit = h("button", {}, "Save as dataset");
+  const status = h("div", { role: "status" });
+  let saving = null;
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (saving) return;
+    saving = new AbortController();
+    const cancel = button("Cancel", () => (saving.abort(), submit.focus()));
+    fill(status, h("div.notice", {}, `Saving ${name.value}…`, cancel));
+    try {
+      const json = { name: name.value, view: curation.now().view, fingerprint: info.pin };
+      const path = `${datasetPath(info.name)}/copy`;
+      const saved = await (await request(path, { method: "POST", json, signal: saving.signal })).json();
+      const link = h("a", { href: `#/datasets/${saved.name}` }, saved.name);
+      fill(
+        status,
+        h(
+          "p.notice",
+          {},
+          h("span", {}, `Saved ${format.counted(saved.total_episodes, "episode")} as `, link, "."),
+        ),
+      );
+    } catch (error) {
+      fill(status, !saving.signal.aborted && failure(error));
+    }
+    saving = null;
+  }
+
+  return h("form.stack", { onsubmit }, h("div.controls.save", {}, name, submit), status);
+}
