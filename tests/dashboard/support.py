@@ -6,7 +6,7 @@ import pytest
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=int(__import__("os").environ.get("T", 60_000)))
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>bold'
 
@@ -69,3 +69,16 @@ def download(page, label):
     with page.expect_download() as started:
         button(page, label).click()
     return started.value
+
+
+def run_snippet(page):
+    variables = {}
+    exec(page.get_by_role("region", name="Train on it").locator("pre").inner_text(), variables)
+    variables["client"].close()
+
+
+def pasted_view(page):
+    """The dataset that the page's line of Python gives."""
+    variables = {}
+    exec(page.get_by_role("region", name="View", exact=True).locator("pre").inner_text(), variables)
+    return variables["dataset"]

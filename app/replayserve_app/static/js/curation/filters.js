@@ -1,6 +1,6 @@
 // The controls that narrow the list of episodes.
 
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { button } from "../widgets.js";
 import { FILTERS } from "./curation.js";
 
@@ -28,21 +28,20 @@ export function filterControls(dataset, curation) {
   }
 
   function choice(name, label, first) {
-    const values = [null]; // by option, since any text can be a value, even the empty one
-    const onchange = () => curation.relist({ [name]: values[select.selectedIndex] });
-    const select = h("select", { "aria-label": label, onchange }, h("option", {}, "any"));
+    let values = []; // in the options' order, after "any", since any text can be a value, even the empty one
+    const onchange = () => curation.relist({ [name]: values[select.selectedIndex - 1] });
+    const select = h("select", { "aria-label": label, onchange });
     function offer(more) {
-      for (const value of more) {
-        if (values.includes(value)) continue;
-        values.push(value);
-        select.append(h("option", {}, value.slice(0, LONGEST_OPTION) || "(empty)"));
+      const chosen = curation.now().filters[name];
+      const all = [...new Set([...values, ...more, chosen])].filter((value) => value !== null);
+      if (all.length > values.length || !select.length) {
+        values = all.sort();
+        const option = (value) => h("option", {}, value.slice(0, LONGEST_OPTION) || "(empty)");
+        fill(select, ["any", ...values].map(option));
       }
+      select.selectedIndex = values.indexOf(chosen) + 1;
     }
-    offer(first);
-    curation.follow(({ filters }) => {
-      offer([filters[name]]);
-      select.selectedIndex = values.indexOf(filters[name]);
-    });
+    curation.follow(() => offer(first));
     return { element: h("label", {}, label, select), offer };
   }
 

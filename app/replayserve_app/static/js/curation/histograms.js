@@ -1,6 +1,7 @@
 // The distributions of a dataset's returns, lengths, rewards and actions.
 
 import { barChart } from "../charts.js";
+import { dimensionNames } from "../columns.js";
 import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { card, empty, select } from "../widgets.js";
@@ -39,7 +40,8 @@ function actionCard(info, action) {
     fill(body, histogram("Actions", summary, "step", { discrete: info.discrete_action }));
   };
   show(0);
-  const dimensions = all.map((_, i) => [i, `dimension ${i}`]);
+  const names = dimensionNames(info, "actions");
+  const dimensions = all.map((_, i) => [i, names?.[i] ?? `dimension ${i}`]);
   return card("Actions", all.length > 1 && select("Action dimension", dimensions, 0, show), body);
 }
 

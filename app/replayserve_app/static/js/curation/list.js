@@ -55,7 +55,7 @@ export function episodeList(dataset, curation, onPage) {
     const { total, offset, entries } = page;
     rows.show(entries, open);
     fill(remark, trouble ?? (!total && empty("No episode matches")));
-    const [first, last] = [offset + 1, offset + entries.length].map(format.count);
+    const [first, last] = [offset, offset + entries.length - 1].map(format.count);
     fill(range, total > 0 && `${first} to ${last} of ${format.count(total)}`);
     // A button that is really disabled would drop the keyboard's focus.
     earlier.ariaDisabled = offset === 0;
