@@ -1,19 +1,36 @@
-"""Real headless Chromium."""
+"""A real headless browser: Chromium or, with DASHBOARD_BROWSER=firefox, Firefox."""
 
+import os
 import shutil
 
 import pytest
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+from harness import free_port
+
+BROWSER = os.environ.get("DASHBOARD_BROWSER", "chromium")
+PROGRAMS = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome"),
+    "firefox": ("firefox", "firefox-esr"),
+}
+
+
+def launch_options():
+    """They keep the browser from calling its maker."""
+    if BROWSER == "chromium":
+        return {"args": ["--disable-gpu", "--disable-quic", "--disable-background-networking"]}
+    # All but loopback goes to a proxy that is not there. The channel is that of a Firefox as users have it.
+    nowhere = {"type": 1, "socks": "127.0.0.1", "socks_port": free_port(), "failover_direct": False}
+    preferences = {f"network.proxy.{key}": value for key, value in nowhere.items()}
+    return {"channel": "moz-firefox", "firefox_user_prefs": preferences}
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not CHROMIUM:
-        pytest.skip("there is no chromium on PATH")
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+    program = next(filter(None, map(shutil.which, PROGRAMS[BROWSER])), None)
+    if not program:
+        pytest.skip(f"there is no {BROWSER} on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        yield getattr(playwright, BROWSER).launch(executable_path=program, **launch_options())
 
 
 @pytest.fixture

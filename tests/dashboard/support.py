@@ -6,7 +6,7 @@ import pytest
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
-expect.set_options(timeout=int(__import__("os").environ.get("T", 60_000)))
+expect.set_options(timeout=60_000)
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>bold'
 
