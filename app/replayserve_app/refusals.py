@@ -35,6 +35,20 @@ class Damaged(BadFile):
         return error
 
 
+class ColumnChoices(Exception):
+    """The cause of a refusal that the option `columns` can mend. As a cause, it outlasts any rewording."""
+
+    def __init__(self, document: dict[str, Any]):
+        super().__init__("the file's columns need roles")
+        self.document = document
+
+
+def choices_behind(error: BaseException | None) -> dict[str, Any] | None:
+    if isinstance(error, ColumnChoices):
+        return error.document
+    return choices_behind(error.__cause__) if error else None
+
+
 def unavailable(name: str, error: Error) -> dict[str, str]:
     """A listing's entry for something that is stored but cannot be served."""
     state = error.code if error.code in ("owned_elsewhere", "too_large") else "unreadable"

@@ -8,9 +8,10 @@ import pytest
 from formats.support import SHARED_DATA, assert_matches_manifest, file_f, load, write_hdf5
 from harness import run_cli
 from logs.support import ACT, DONE, NEXT, OBS, REW, assert_two_episodes, npz, pasted, refusal, steps, text
-from replayserve.errors import BadFile
+from replayserve.errors import BadFile, Error
 from replayserve_app.formats import find_datasets
 from replayserve_app.formats._reading.common_names import meaning
+from replayserve_app.refusals import choices_behind
 
 OWN_NAMES = "x,y,push,pay,over\n0,5,0,1,0\n1,5,1,2,0\n2,5,0,4,1\n10,5,1,8,0\n11,5,1,16,1\n"
 OWN_COLUMNS = {"observations": "x", "actions": "push", "rewards": "pay", "terminals": "over"}
@@ -159,3 +160,20 @@ def test_names_that_usually_mean_something_else_get_no_role(tmp_path):
     assert_two_episodes(load(npz(tmp_path, **steps(**others))))
     source = load(npz(tmp_path, **steps(obs=None, obs_0=OBS, obs_speed=REW)))
     assert "'obs_speed'" in source.warnings["observations_left_out"]["message"]
+
+
+def test_a_refusal_carries_the_columns_and_settles_every_doubt_at_once(tmp_path):
+    def choices(path, **options):
+        with pytest.raises(Error) as caught:
+            load(path, **options)
+        return choices_behind(caught.value)
+
+    path = npz(tmp_path, **steps(state=OBS, act=ACT))
+    offered = choices(path)
+    assert offered["columns"][0] == {"name": "obs", "dtype": "float32", "shape": [5, 1]}
+    assert offered["suggested"] == {"observations": ["obs"], "actions": ["act"]}
+    assert offered["recognised"] == {"rewards": ["reward"], "terminals": ["terminated"]}
+    assert_two_episodes(load(path, columns=offered["suggested"]))
+    misspelt = choices(path, columns={"observations": "stat", "actions": "ac*"})
+    assert misspelt["suggested"] == {"actions": ["act", "action"]} and len(misspelt["columns"]) == 6
+    assert choices(npz(tmp_path, **{f"{'x' * 60_000}{i}": ACT for i in range(9)})) is None

@@ -50,6 +50,9 @@ class ProblemDocument(BaseModel):
     detail: str = Field(examples=["batch_size is 0: Input should be greater than or equal to 1"])
     request_id: str
     setting: str | None = Field(None, description="In a 408: the buffer's setting that held the call back.")
+    choices: dict[str, Any] | None = Field(
+        None, description="For an upload that needs the option `columns`: the file's columns, and a guess."
+    )
 
 
 class ColumnInfo(BaseModel):

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from replayserve.errors import Error, Overloaded, Timeout
 
-from ..refusals import Abandoned, invalid, raise_if_disk_full, raise_if_out_of_descriptors
+from ..refusals import Abandoned, choices_behind, invalid, raise_if_disk_full, raise_if_out_of_descriptors
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
@@ -52,6 +52,8 @@ def problem_response(error: Error, request_id: str, cause: BaseException) -> Res
     }
     if isinstance(error, Timeout) and error.setting:
         document["setting"] = error.setting
+    if choices := choices_behind(error):
+        document["choices"] = choices
     headers = {"x-content-type-options": "nosniff", **_HEADERS.get(status, {})}
     if isinstance(cause, HTTPException):
         headers |= cause.headers or {}

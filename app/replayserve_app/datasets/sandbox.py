@@ -17,7 +17,7 @@ from replayserve._private_server import module_command
 from replayserve.errors import BY_CODE, BadFile, Error, TooLarge
 
 from ..formats import ReaderOptions, open_recording
-from ..refusals import raise_if_disk_full
+from ..refusals import ColumnChoices, choices_behind, raise_if_disk_full
 from ..stopping import check_wanted
 from ..store import writing
 
@@ -61,12 +61,14 @@ def parse_upload(
             answer, complaints = _wait_for(parser, limits.seconds, label)
         finally:
             parser.kill()
+    check_wanted()  # the last chance to leave the store as it was
     if parser.returncode == 0:
         return
     if parser.returncode == _REFUSED:
         with suppress(json.JSONDecodeError, UnicodeDecodeError):  # a library may have printed there too
             refusal = json.loads(answer)
-            raise BY_CODE[refusal["code"]](refusal["detail"])
+            choices = ColumnChoices(refusal["choices"]) if refusal["choices"] else None
+            raise BY_CODE[refusal["code"]](refusal["detail"]) from choices
     last_words = complaints[-2000:].decode(errors="replace").strip()
     logger.warning("the reader of %s ended with status %d: %s", label, parser.returncode, last_words)
     raise BadFile(
@@ -123,5 +125,5 @@ if __name__ == "__main__":
     try:
         _parse(json.loads(Path(sys.argv[1]).read_text()))
     except Error as error:
-        json.dump({"code": error.code, "detail": str(error)}, sys.stdout)
+        json.dump({"code": error.code, "detail": str(error), "choices": choices_behind(error)}, sys.stdout)
         sys.exit(_REFUSED)

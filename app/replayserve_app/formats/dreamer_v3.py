@@ -18,8 +18,9 @@ from ._containers.names import is_under, listed, present, without
 from ._containers.rows import Rows, end_to_end
 from ._reading.base_options import BaseOptions
 from ._reading.checks import common_length, load_flags, require, warn_at
+from ._reading.choices import column_choices
 from ._reading.merging import named_rows, naming
-from ._reading.roles import assign_roles, matching
+from ._reading.roles import STEP_ROLES, assign_roles, given_names, matching
 from ._reading.structure import EPISODE_ROWS, Alignment, FileStructure, Format, Run
 
 _CHUNK_NAME = re.compile(
@@ -143,7 +144,7 @@ def _run(stream: dict[str, Rows], options: BaseOptions) -> Run:
         raise BadFile(
             f"has no 'action'; it has {listed(arrays, 40)}. "
             'Name its actions with an option such as columns={"actions": ["move", "turn"]}'
-        )
+        ) from column_choices(list(arrays), arrays, STEP_ROLES, given_names(list(arrays), options), {})
 
     length = stream["is_first"].length
     terminals = roles.flag("terminals", length)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from os.path import commonprefix
+from typing import get_args
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from ...model import Array
 from .._containers.names import is_under, listed, natural_order
 from .._containers.rows import Rows, side_by_side
 from .._containers.texts import holds_text
-from .base_options import BaseOptions
+from .base_options import BaseOptions, Role
 from .checks import common_length, load_flags
+from .choices import column_choices
 
 # The usual names for each role. The first that the file has, as an array or a group, fills the role.
 UsualNames = Mapping[str, Sequence[str]]
 
+ROLES: tuple[str, ...] = get_args(Role)
 # These are all the roles in a format that marks its episodes itself and has no next observations.
 STEP_ROLES = ("observations", "actions", "rewards", "terminals", "timeouts")
 
@@ -71,18 +74,32 @@ def as_columns(chosen: Mapping[str, list[str]], names: Sequence[str]) -> dict[st
     return {role: shortest_pattern(members, names) for role, members in chosen.items() if members}
 
 
-def given_names(names: Sequence[str], options: BaseOptions) -> dict[str, list[str]]:
-    """The arrays for each role that the option `columns` has."""
-    given, chosen = options.columns or {}, dict[str, list[str]]()
-    for role, patterns in given.items():
-        for pattern in patterns:
-            if not matching(names, pattern):
-                raise InvalidRequest(
-                    f"has nothing that matches {pattern!r:.100} in columns={json.dumps(given):.300}; "
-                    f"it has {listed(names, 40)}"
-                )
-        chosen[role] = list(dict.fromkeys(name for pattern in patterns for name in matching(names, pattern)))
+def given_names(
+    names: Sequence[str], options: BaseOptions, roles: Sequence[str] = ROLES
+) -> dict[str, list[str]]:
+    """The arrays for each role that the option `columns` has. A refusal offers `names` for `roles`."""
+    given = given_patterns(options)
+    chosen = matched_names(names, given)
+    for pattern in (pattern for patterns in given.values() for pattern in patterns):
+        if not matching(names, pattern):
+            raise InvalidRequest(
+                f"has nothing that matches {pattern!r:.100} in columns={json.dumps(given):.300}; "
+                f"it has {listed(names, 40)}"
+            ) from column_choices(names, {}, roles, chosen, {})
     return chosen
+
+
+def given_patterns(options: BaseOptions) -> dict[str, list[str]]:
+    return {str(role): patterns for role, patterns in (options.columns or {}).items()}
+
+
+def matched_names(names: Sequence[str], given: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """The arrays that each role's patterns stand for. A role is left out if its patterns match nothing."""
+    found = {
+        role: list(dict.fromkeys(name for pattern in patterns for name in matching(names, pattern)))
+        for role, patterns in given.items()
+    }
+    return {role: members for role, members in found.items() if members or not given[role]}
 
 
 def chosen_names(
@@ -98,7 +115,7 @@ def chosen_names(
         raise InvalidRequest(
             f"has no use for the role {role!r} in the option columns; its roles are {', '.join(roles)}"
         )
-    chosen = given_names(names, options)
+    chosen = given_names(names, options, roles)
     taken = {name for members in chosen.values() for name in members}
     for role in roles:
         if role not in chosen:

@@ -4,19 +4,20 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
-from replayserve.errors import BadFile
+from replayserve.errors import BadFile, Error
 
 from ....model import Array
+from ....refusals import ColumnChoices
 from ..._containers.names import listed, natural_order
 from ..._containers.rows import Rows
 from ..._containers.table import Table
 from ..base_options import BaseOptions
+from ..choices import can_offer, column_choices
 from ..common_names import GIVEN_AS, Meaning, meaning, roles_among, successor_names, words_of
-from ..roles import as_columns, given_names, matching, shortest_pattern
+from ..roles import ROLES, as_columns, given_names, given_patterns, matched_names, matching, shortest_pattern
 
 # For each role of `common_names`, the columns that fill it, in order. A role that none fills is absent.
 Chosen = dict[str, list[str]]
@@ -32,8 +33,30 @@ _GLANCE_ROWS = 1000
 _ROLES = (*PER_STEP_ROLES, *FLAG_ROLES, "episode", *_HINTS)
 
 
+class _Doubt(Exception):
+    """The roles are unclear. `shown` is the suggestion in the message, and `meant` the same in full."""
+
+    def __init__(self, problem: str, shown: Mapping[str, str | list[str]], **in_full: list[str]):
+        super().__init__(problem)
+        self.shown = shown
+        self.meant = {
+            role: [each] if isinstance(each, str) else each for role, each in shown.items()
+        } | in_full
+
+
 def choose_columns(table: Table, options: BaseOptions, known: Mapping[str, Sequence[str]]) -> Chosen:
     """The option `columns` goes first, then what the format has `known` names for, then the common names."""
+    try:
+        return _choose(table, options, known)
+    except _Doubt as doubt:
+        option = json.dumps({**(options.columns or {}), **doubt.shown}, ensure_ascii=False)
+        raise BadFile(
+            f"{doubt}: it has {listed(table.names, 60) or 'no arrays':.2500}. "
+            f"Give the roles with the option columns, for example columns={option}"
+        ) from _choices(table, options, known, doubt)
+
+
+def _choose(table: Table, options: BaseOptions, known: Mapping[str, Sequence[str]]) -> Chosen:
     given = given_names(table.names, options)
     chosen = _refined(given)
     settled = {*given, *(role for role, outer in GIVEN_AS.items() if outer in given)}
@@ -53,7 +76,7 @@ def choose_columns(table: Table, options: BaseOptions, known: Mapping[str, Seque
             chosen[role] = _own_successors(table, chosen)
             rivals = {} if chosen[role] else _of_same_observations(rivals, families, chosen)
         if rivals:
-            chosen[role] = _best(role, rivals, table, options)
+            chosen[role] = _best(role, rivals, table)
     _require_main_roles(table, chosen, options, settled)
     return {role: chosen[role] for role in _ROLES if chosen.get(role)}
 
@@ -76,12 +99,16 @@ def left_out_of_vector(table: Table, chosen: Chosen) -> list[str]:
 
 def as_option(chosen: Chosen, names: Sequence[str]) -> dict[str, str | list[str]]:
     """The `columns` option that chooses the same."""
+    return as_columns(_by_option_role(chosen), names)
+
+
+def _by_option_role(chosen: Chosen) -> Chosen:
     option: Chosen = defaultdict(list)
     for role, members in chosen.items():
         is_only_a_limit = role == "done" and "terminals" in chosen
         if role not in _HINTS or role in GIVEN_AS:
             option["timeouts" if is_only_a_limit else GIVEN_AS.get(role, role)] += members
-    return as_columns(option, names)
+    return option
 
 
 def _refined(given: Chosen) -> Chosen:
@@ -159,7 +186,7 @@ def _of_same_observations(rivals: _Families, families: _Families, chosen: Chosen
     return fitting if "" not in observed and (is_whole or not same or len(same) == 1) else {}
 
 
-def _best(role: str, rivals: _Families, table: Table, options: BaseOptions) -> list[str]:
+def _best(role: str, rivals: _Families, table: Table) -> list[str]:
     def rank(key: Meaning) -> int:
         return 2 if key.is_weak else int(key.form == "worded")
 
@@ -174,11 +201,11 @@ def _best(role: str, rivals: _Families, table: Table, options: BaseOptions) -> l
         if key.is_earlier and len(best) == 2 and not has_successors:
             option["next_observations"] = next(patterns[each] for each in best if each != key)
         shown = " or ".join(f"{pattern!r:.80}" for pattern in list(patterns.values())[:4])
-        _refuse(f"could have its {GIVEN_AS.get(role, role)} in {shown}", option, table, options)
+        raise _Doubt(f"could have its {GIVEN_AS.get(role, role)} in {shown}", option)
     if key.form == "numbered" and (flaw := _numbering_flaw(table, names)):
         if role == "observations" and len(names) == 2 and "single numbers" in flaw and not has_successors:
             option = dict(zip(PER_STEP_ROLES, names, strict=False))  # as in `obs1` and `obs2`
-        _refuse(f"has numbered columns for its {role}, but {flaw}", option, table, options)
+        raise _Doubt(f"has numbered columns for its {role}, but {flaw}", option)
     return names
 
 
@@ -209,24 +236,31 @@ def _require_main_roles(table: Table, chosen: Chosen, options: BaseOptions, sett
         left = [name for name in left if "".join(words_of(name)) not in successors]
         guess = {"actions": left.pop()} if lacks_actions and len(left) > 1 else {}
         option = {"observations": shortest_pattern(left[:12] or ["NAME"], table.names)} | guess
-        _refuse(problem if any(chosen.values()) else "is in no known format", option, table, options)
+        raise _Doubt(problem if any(chosen.values()) else "is in no known format", option, observations=left)
     left = [name for name in left if "/" not in name]
     # D4RL's files all have actions, so one that has its other names and none is incomplete.
     is_like_d4rl = chosen.get("terminals") == ["terminals"] and not (options.format or options.columns)
     if lacks_actions and (left or is_like_d4rl):
-        _refuse(
-            f'{problem} ("actions": [] says that there are none)',
-            {"actions": left[0] if left else []},
-            table,
-            options,
+        raise _Doubt(
+            f'{problem} ("actions": [] says that there are none)', {"actions": left[0] if left else []}
         )
 
 
-def _refuse(
-    problem: str, choice: Mapping[str, str | list[str]], table: Table, options: BaseOptions
-) -> NoReturn:
-    option = json.dumps({**(options.columns or {}), **choice}, ensure_ascii=False)
-    raise BadFile(
-        f"{problem}: it has {listed(table.names, 60) or 'no arrays':.2500}. "
-        f"Give the roles with the option columns, for example columns={option}"
-    )
+def _choices(
+    table: Table, options: BaseOptions, known: Mapping[str, Sequence[str]], doubt: _Doubt
+) -> ColumnChoices | None:
+    """Follow the suggestion, and those that it leads to, so that a user can settle all roles at once."""
+    if not can_offer(table.names):
+        return None
+    patterns, recognised = given_patterns(options), Chosen()
+    for _ in ROLES:
+        patterns |= doubt.meant
+        try:
+            recognised = _choose(table, options.model_copy(update={"columns": patterns}), known)
+            break
+        except _Doubt as further:
+            doubt = further
+        except Error:  # The refusal at hand is the one to report.
+            break
+    suggested = matched_names(table.names, patterns)
+    return column_choices(table.names, table.arrays, ROLES, suggested, _by_option_role(recognised))
