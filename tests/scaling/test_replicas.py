@@ -20,14 +20,14 @@ pytestmark = pytest.mark.skipif(NGINX is None, reason="nginx is not installed")
 @pytest.fixture(scope="module")
 def replicas(namespace, single, tmp_path_factory):
     """The store has no copy of the demo, so they must import that elsewhere."""
-    store, temporary = single.store, tmp_path_factory.mktemp("temporary")
+    store = single.store
     return [
         namespace.server(
             tmp_path_factory.mktemp("replica"),
             *("--read-only", "--no-auth", "--demo", f"--data-dir={store}", "--set=allowed_hosts=nginx"),
             address=(host, 8000),
             mounts=[["--bind", "-o", "ro", store, store]],
-            TMPDIR=str(temporary),
+            TMPDIR=str(tmp_path_factory.mktemp("temporary")),
         ).start()
         for host in HOSTS
     ]
@@ -108,6 +108,16 @@ def test_an_export_and_a_long_view_pass_through(nginx, single, tmp_path):
         view = client.dataset("mixed").view(episodes=[3, 4] * 3000)
         view.dump(tmp_path / "two.hdf5")
         assert writer.upload("two", tmp_path / "two.hdf5").info.total_steps == view.info.total_steps
+
+
+def test_a_link_finds_the_replica_that_has_its_file(nginx, replicas):
+    route = "/v1/datasets/pendulum/export-link"
+    for replica in replicas:
+        made = replica.http("GET", route).json
+        # Once the replicas no longer redirect, nginx itself asks each of them.
+        assert len(nginx.http("GET", f"/{made['link']}&misses=99").body) == made["nbytes"]
+    assert nginx.http("GET", f"/{made['link']}").headers["location"].endswith("&misses=1")
+    assert nginx.http("GET", f"/{made['link']}&misses=99").status == 404
 
 
 @pytest.mark.parametrize(

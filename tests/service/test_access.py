@@ -55,6 +55,28 @@ def test_the_read_token_samples_but_never_writes(guarded, name):
             write()
 
 
+def test_a_link_gives_one_file_once_and_opens_nothing_else(guarded, server):
+    route, reader = "/v1/datasets/pendulum/export-link", {"Authorization": f"Bearer {READ}"}
+    assert guarded.http("GET", route).status == 401
+    assert guarded.http("POST", "/v1/datasets/new/check-upload", headers=reader).status == 403
+    made = guarded.http("GET", route, headers=reader).json
+    link, key = f"/{made['link']}", made["link"].partition("=")[2]
+    assert guarded.http("GET", f"/v1/datasets?key={key}").status == 401
+    assert guarded.http("GET", "/v1/datasets", headers={"Authorization": f"Bearer {key}"}).status == 401
+    assert guarded.http("POST", link, f"key={key}", {"X-HTTP-Method-Override": "GET"}).status == 401
+    assert guarded.http("GET", link.replace(key, "a" * len(key))).status == 404
+    assert guarded.http("GET", link.replace(key, "*")).status == 422
+    assert len(guarded.http("GET", link).body) == made["nbytes"] > 0
+    assert guarded.http("GET", link).status == 404
+    assert key not in guarded.log
+
+    link = "/" + server.http("GET", route).json["link"]
+    for foreign in ({"Sec-Fetch-Site": "cross-site"}, {"Host": "rebound.example"}):
+        assert server.http("GET", route, headers=foreign).status == 403
+        assert server.http("GET", link, headers=foreign).status == 403
+    assert server.http("GET", link).status == 200
+
+
 def test_a_token_is_checked_before_the_body_is_read(guarded):
     with socket.create_connection(("127.0.0.1", guarded.port), 30) as connection:
         connection.sendall(

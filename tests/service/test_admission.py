@@ -167,6 +167,13 @@ def test_an_export_leaves_a_slot_to_writes_and_stops_when_its_client_leaves(
     assert gauge(tight, "jobs") == gauge(tight, "scratch_bytes") == 0
 
 
+def test_no_more_links_wait_than_there_are_jobs(tight):
+    links = [tight.http("GET", "/v1/datasets/pendulum/export-link").json["link"] for _ in range(3)]
+    eventually(lambda: len(scratch_folders(tight)) == 2)
+    assert [tight.http("GET", f"/{link}").status for link in links] == [404, 200, 200]
+    eventually(lambda: not scratch_folders(tight) and gauge(tight, "scratch_bytes") == 0)
+
+
 def test_appends_that_queue_hold_no_slot_and_a_parser_is_ended_with_its_client(tight, start, name, tmp_path):
     dataset, server = tight.client().create(name, **file_f()), psutil.Process(tight.process.pid)
     body = write_hdf5(tmp_path / "f.h5", file_f()).read_bytes()
@@ -214,6 +221,11 @@ def test_scratch_space_has_a_limit_and_exports_that_are_not_read_give_it_up(serv
     refused = server.http("GET", "/v1/datasets/pendulum-pixels/export")
     assert refused.status == 503 and "max_scratch_bytes" in refused.json["detail"]
     assert pixels.dump(tmp_path / "out.h5").stat().st_size > 27e6
+    eventually(lambda: not scratch_folders(server))
+    unfetched = server.http("GET", "/v1/datasets/pendulum-pixels/export-link").json
+    assert gauge(server, "scratch_bytes") == unfetched["nbytes"]
+    pixels.dump(tmp_path / "again.h5")  # it is refused, and retried until the link has made room
+    assert server.http("GET", f"/{unfetched['link']}").status == 404
     twice = pixels.copy("twice")
     twice.extend(pixels)
     for call in (

@@ -33,6 +33,8 @@ def test_workers_share_one_store_and_one_count(serve):
         return results
 
     server.client().create("growing", **file_f())
+    links = on_each(lambda: server.http("GET", "/v1/datasets/growing/export-link").json["link"])
+    assert on_each(lambda: server.http("GET", f"/{links.pop()}").status) == [200, 200]  # each has the other's
     on_each(lambda: server.client().dataset("growing").append(**file_f()))
     first, second = on_each(
         lambda: server.http("POST", "/v1/datasets/growing/sample", {"batch_size": 9, "seed": 0})

@@ -16,6 +16,7 @@ from ..runtime.settings import Settings, is_loopback
 
 _PROBES = ("/healthz", "/readyz")
 _READING_POST = re.compile(r"/v1/(datasets|buffers)/[^/]+/(sample|windows|prev|next|unfinished|ids)")
+DOWNLOAD_PATH = "/v1/download"
 WRITE_REFUSAL = "this token may only read and sample; writing needs REPLAYSERVE_TOKEN"
 
 
@@ -36,6 +37,9 @@ class Access:
             self._check_same_site(path, headers)
             return True
         if not path.startswith(("/v1", "/metrics")):  # pages that hold no data
+            return False
+        # A link's key stands in for a token. Not so in a POST that acts as a GET, whose body is read.
+        if path == DOWNLOAD_PATH and method == "GET" and b"x-http-method-override" not in headers:
             return False
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         # All digests have the same length, so the time to compare them does not reveal a token's length.

@@ -18,7 +18,7 @@ from .connections import Connection
 from .context import Context
 from .middleware import Endpoint, Middleware
 from .openapi import BODY_MODELS, REFUSALS
-from .routes import batches, buffer_steps, buffers, datasets, health, storage, transfers
+from .routes import batches, buffer_steps, buffers, datasets, downloads, health, storage, transfers
 from .routes.dashboard import add_dashboard
 
 logger = logging.getLogger("replayserve")
@@ -60,7 +60,7 @@ def create_app(service: Service) -> ASGIApp:
         exception_handlers=dict.fromkeys(_ERRORS_FOR_MIDDLEWARE, _leave_to_middleware),
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (health, datasets, batches, storage, transfers, buffers, buffer_steps):
+    for module in (health, datasets, batches, storage, transfers, downloads, buffers, buffer_steps):
         app.include_router(module.router)
     add_dashboard(app)
     app.add_api_route("/docs", _reference, include_in_schema=False)

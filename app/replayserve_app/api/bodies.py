@@ -92,10 +92,15 @@ async def read_frame(request: Request) -> frame.Frame:
     return (await parse_frame(request, await read_body(request, "max_add_bytes")))[0]
 
 
+def check_upload_size(request: Request, nbytes: int) -> None:
+    context_of(request).admission.scratch.check(
+        request.scope, _check_size(request, "max_upload_bytes", nbytes)
+    )
+
+
 async def save_upload(request: Request, path: Path) -> None:
-    declared = _check_size(request, "max_upload_bytes", int(header(request, b"content-length") or 0))
+    check_upload_size(request, int(header(request, b"content-length") or 0))
     scratch = context_of(request).admission.scratch
-    scratch.check(request.scope, declared)
     total, more = 0, True
     with path.open("wb") as file:
         while more:

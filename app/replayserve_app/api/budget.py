@@ -57,5 +57,10 @@ class Budget:
         self.nbytes += growth
         scope[self.setting] = nbytes
 
+    def take_over(self, scope: Scope, nbytes: int) -> None:
+        """Count bytes that another request was granted and is about to release. They cannot be refused."""
+        self.nbytes += nbytes
+        scope[self.setting] = self.held(scope) + nbytes
+
     def release(self, scope: Scope) -> None:
         self.nbytes -= scope.pop(self.setting, 0)

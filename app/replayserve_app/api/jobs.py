@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future
 from contextlib import asynccontextmanager, suppress
@@ -23,6 +24,7 @@ from .queues import Queues
 Result = TypeVar("Result")
 
 _MEASURE_SECONDS = 0.25
+_LOOK_SECONDS, _GRACE_SECONDS = 0.1, 2
 _SCRATCH_SHARE = 0.8  # of the free space, unless max_scratch_bytes is set
 
 
@@ -33,6 +35,7 @@ class Jobs:
         self._slots = asyncio.Semaphore(max_jobs)
         # Exports need only a read token, so they leave about a quarter of the slots to writes.
         self._export_slots = asyncio.Semaphore(max_jobs - (max_jobs + 2) // 4)
+        self._untaken: deque[Path] = deque(maxlen=max_jobs)
 
     def check_slot(self, *, is_export: bool = False) -> None:
         """Refuse a job if all slots are taken, so that its client does not send a large body in vain."""
@@ -77,6 +80,20 @@ class Jobs:
     async def count_scratch(self, request: Request, folder: Path) -> None:
         """Charge the size of `folder` to the request. Formats differ too much to estimate it beforehand."""
         self._admission.scratch.resize(request.scope, await asyncio.to_thread(_bytes_in, folder))
+
+    async def wait_until_taken(self, result: Path, seconds: float) -> None:
+        """Wait for a request, which may be another process's, to move a job's `result` away.
+
+        The wait ends after `seconds`, or sooner if scratch space runs short or `max_jobs` newer results wait.
+        """
+        started = time.monotonic()
+        self._untaken.append(result)
+        while result in self._untaken:
+            await asyncio.sleep(_LOOK_SECONDS)
+            most = min(seconds, _GRACE_SECONDS) if self._admission.scratch.is_short else seconds
+            if time.monotonic() - started > most or not await asyncio.to_thread(result.exists):
+                with suppress(ValueError):
+                    self._untaken.remove(result)
 
     async def run(self, request: Request, work: Callable[[], Result], scratch: Path | None = None) -> Result:
         """Do `work` in a thread. The caller must hold a `slot`.

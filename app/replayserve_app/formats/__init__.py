@@ -13,7 +13,7 @@ layers below its own:
 from ._reading.lookalikes import may_hide_roles
 from .discovery import are_datasets, find_datasets, folder_format, is_dataset, source_files
 from .export import file_suffix, write
-from .opening import from_arrays, open_recording
+from .opening import check_stated_format, from_arrays, open_recording
 from .options import ReaderOptions
 from .registry import WRITERS
 
@@ -21,6 +21,7 @@ __all__ = [
     "WRITERS",
     "ReaderOptions",
     "are_datasets",
+    "check_stated_format",
     "file_suffix",
     "find_datasets",
     "folder_format",

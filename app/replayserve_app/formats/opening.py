@@ -128,6 +128,14 @@ def check_options(
             )
 
 
+def check_stated_format(options: ReaderOptions, label: str) -> None:
+    """Refuse what is wrong with the options whatever the file holds. That is known if they name a format."""
+    if options.format:
+        format = FORMATS[options.format]
+        with _refusals(label, []):
+            check_options(options, format.name, format.options, format.implied)
+
+
 def guarded(pieces: Iterator[Piece], guard: Callable[[], AbstractContextManager[None]]) -> Iterator[Piece]:
     """Iterate inside `guard`. Pieces are read lazily, so errors can arise long after the file was opened."""
     with guard():

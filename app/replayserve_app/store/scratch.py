@@ -1,6 +1,7 @@
 """Folders on their way into the store, and out of it."""
 
 import fcntl
+import os
 import shutil
 import tempfile
 import uuid
@@ -39,6 +40,11 @@ class Scratch:
         finally:
             if holder:
                 shutil.rmtree(holder, ignore_errors=True)
+
+    def find(self, name: str) -> Path | None:
+        """What has this `name` in a `folder` that any process holds."""
+        places = (holder / "work" / name for holder in self.root.glob(f"{_WORK_PREFIX}*"))
+        return next(filter(os.path.exists, places), None)
 
     def retire(self, folder: Path) -> None:
         """Take stored files out of the store, and leave them to `remove_retired`.

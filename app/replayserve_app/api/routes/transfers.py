@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -14,12 +15,12 @@ from starlette.responses import FileResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from ...datasets import transfers
-from ...formats import WRITERS, ReaderOptions
+from ...formats import WRITERS, ReaderOptions, check_stated_format
 from ...refusals import Abandoned
 from ...runtime.service import Service
 from ...sampling.recipe import Recipe, Strict
 from ..admission import departure
-from ..bodies import header, idempotency_key, is_frame, read_json, save_upload
+from ..bodies import check_upload_size, header, idempotency_key, is_frame, read_json, save_upload
 from ..context import context_of, service_of
 from ..openapi import BINARY_TYPES, DatasetInfo, Name, ViewQuery, body
 from ..replies import json_reply
@@ -29,6 +30,7 @@ router = APIRouter(prefix="/v1/datasets", tags=["transfers"])
 
 Result = TypeVar("Result")
 
+FILE: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
 _WARNINGS_BYTES = 3000  # By default, nginx refuses a reply whose head is over 4 KB.
 
 
@@ -41,6 +43,10 @@ class AppendQuery(ReaderOptions):
 
 class UploadQuery(AppendQuery):
     overwrite: bool = False
+
+
+class CheckQuery(UploadQuery):
+    nbytes: int = Field(0, ge=0, le=2**62, description="The size of the body.")
 
 
 class ExportQuery(ViewQuery):
@@ -106,6 +112,15 @@ async def upload(name: Name, query: Annotated[UploadQuery, Query()], request: Re
     return await created(service, name)
 
 
+@router.post("/{name}/check-upload", status_code=204)
+async def check_upload(name: Name, query: Annotated[CheckQuery, Query()], request: Request) -> None:
+    """Refuse as an upload with this query would be refused, as far as that is known without its body."""
+    await service_of(request).look_up(destination_of(request, name, query.overwrite).is_pending)
+    check_stated_format(query.reader_options(), query.filename or "The upload")
+    async with scratch_folder(request):  # making one measures the free space
+        check_upload_size(request, query.nbytes)
+
+
 @router.post(
     "/{name}/episodes",
     response_model=DatasetInfo,
@@ -149,7 +164,16 @@ async def copy(name: Name, request: Request) -> Response:
     return await created(service, target.name)
 
 
-class _Export(FileResponse):
+@dataclass
+class Export:
+    scratch: Path
+    path: Path
+    is_bundle: bool
+    episodes: int
+    warnings: list[dict[str, Any]]
+
+
+class _FileReply(FileResponse):
     chunk_size = 1 << 20
     cleanup: AsyncExitStack
     left: asyncio.Future[Any]
@@ -182,31 +206,39 @@ def _shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
 
 
-@router.get(
-    "/{name}/export", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}}
-)
+async def write_export(request: Request, name: str, query: ExportQuery, stack: AsyncExitStack) -> Export:
+    """Write the file into a scratch folder, which lasts as long as `stack`."""
+    warnings: list[dict[str, Any]] = []
+    jobs, view = context_of(request).jobs, await queried_view(request, name, query)
+    scratch = await stack.enter_async_context(scratch_folder(request, is_export=True))
+    choices = query.model_dump(include={"lossy", "versioned"})
+    work = partial(transfers.export, view, name, query.format, scratch, warn=warnings.append, **choices)
+    async with jobs.slot(request, None):
+        path, is_bundle = await jobs.run(request, work, scratch)
+    await jobs.count_scratch(request, scratch)  # it counts until the client has read the whole file
+    return Export(scratch, path, is_bundle, len(view.table.spans), warnings)
+
+
+def file_reply(request: Request, path: Path, headers: dict[str, str], stack: AsyncExitStack) -> Response:
+    """Send a file. The reply takes over what `stack` holds, and releases it afterwards."""
+    headers = {"accept-ranges": "none", "x-content-type-options": "nosniff", **headers}
+    reply = _FileReply(path, headers=headers, media_type="application/octet-stream", filename=path.name)
+    reply.cleanup, reply.left = stack.pop_all(), departure(request)
+    return reply
+
+
+@router.get("/{name}/export", response_class=Response, responses=FILE)
 async def export(name: Name, query: Annotated[ExportQuery, Query()], request: Request) -> Response:
     """A file. Formats of several files come as a zip, with the header `X-Replayserve-Bundle`.
 
     If anything was lost, the header `X-Replayserve-Warnings` names it, as a JSON list of warnings.
     """
-    warnings: list[dict[str, Any]] = []
-    jobs, view = context_of(request).jobs, await queried_view(request, name, query)
     async with AsyncExitStack() as stack:
-        scratch = await stack.enter_async_context(scratch_folder(request, is_export=True))
-        choices = query.model_dump(include={"lossy", "versioned"})
-        work = partial(transfers.export, view, name, query.format, scratch, warn=warnings.append, **choices)
-        async with jobs.slot(request, None):
-            path, is_bundle = await jobs.run(request, work, scratch)
-        await jobs.count_scratch(request, scratch)  # it counts until the client has read the whole file
-        headers = {"accept-ranges": "none", "x-content-type-options": "nosniff"}
-        if is_bundle:
-            headers["x-replayserve-bundle"] = "zip"
-        if warnings:
-            headers["x-replayserve-warnings"] = _warnings_header(warnings)
-        reply = _Export(path, headers=headers, media_type="application/octet-stream", filename=path.name)
-        reply.cleanup, reply.left = stack.pop_all(), departure(request)
-    return reply
+        written = await write_export(request, name, query, stack)
+        headers = {"x-replayserve-bundle": "zip"} if written.is_bundle else {}
+        if written.warnings:
+            headers["x-replayserve-warnings"] = _warnings_header(written.warnings)
+        return file_reply(request, written.path, headers, stack)
 
 
 @router.delete("/{name}", status_code=204)
