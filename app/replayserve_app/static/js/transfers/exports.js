@@ -1,85 +1,47 @@
-// Downloading a dataset in a chosen format. A plain link could carry no token and show no refusal.
+// The card from which a dataset, or the page's view of it, is exported.
 
 import { serverUrl } from "../api.js";
 import { fill, h } from "../dom.js";
+import { startExport } from "./exporting.js";
 import * as format from "../format.js";
-import { button, card, failure } from "../widgets.js";
+import { button, card } from "../widgets.js";
 
-const LOSSY_ADVICE = /\bSet lossy\b/;
-const BLOB_LIFE_MS = 60_000;
+const LONGEST_VIEW = 1000; // characters that are still reasonable to paste into a shell
 
 /** `currentView()` gives the recipe of the episodes that the page has chosen, or null for all. */
 export function exportCard(dataset, formats, currentView) {
-  const status = h("div", { role: "status" });
-  const buttons = formats.map((name) => button(name, () => download(name, false)));
-  let running = null;
+  const { info } = dataset;
+  const buttons = formats.map((name) =>
+    button(name, (event) => startExport(info, name, currentView(), event.currentTarget)),
+  );
+  const [subject, commandLine] = [h("p"), h("div.stack")];
 
-  async function download(name, lossy) {
-    running?.abort();
-    const controller = (running = new AbortController());
-    const progress = h("span", {}, `The server is writing ${name}…`);
+  function describe() {
+    const view = currentView();
+    const episodes = format.counted(info.total_episodes, "episode");
     fill(
-      status,
-      h(
-        "div.notice",
-        {},
-        progress,
-        button("Cancel", () => (controller.abort(), fill(status))),
-      ),
+      subject,
+      view
+        ? ["Exports ", h("strong", {}, "only the view"), " that is chosen on this page."]
+        : ["Exports ", h("strong", {}, "the whole dataset"), `, ${episodes}.`],
+      " d4rl keeps everything.",
     );
-    try {
-      // Not the page's signal: the download goes on while the viewer looks at something else.
-      const view = currentView() && JSON.stringify(currentView());
-      const response = await dataset.get("export", { format: name, lossy, view }, controller.signal);
-      const total = format.bytes(Number(response.headers.get("content-length")));
-      const blob = await receive(response, (bytes) =>
-        fill(progress, `Received ${format.bytes(bytes)} of ${total}`),
-      );
-      const filename = response.headers.get("content-disposition").match(/filename="(.+)"/)[1];
-      save(blob, filename);
-      fill(status, h("p.notice", {}, `Downloaded ${filename} (${format.bytes(blob.size)}).`));
-    } catch (error) {
-      if (controller.signal.aborted) return;
-      const notice = failure(error);
-      if (!lossy && LOSSY_ADVICE.test(error.message)) {
-        notice.classList.replace("bad", "warn");
-        notice.append(button("Export anyway (lossy)", () => download(name, true)));
-      }
-      fill(status, notice);
-    }
+    fill(commandLine, commandFor(info.name, view && JSON.stringify(view)));
   }
 
-  const command = `replayserve download ${dataset.info.name} ${dataset.info.name}.hdf5 --url ${serverUrl()}`;
-  return card(
-    "Export",
-    null,
-    h(
-      "div.stack",
-      {},
-      h("div.controls", {}, buttons),
-      status,
-      h(
-        "p.muted",
-        {},
-        "d4rl keeps everything. For gigabytes, use the command line, which writes straight to disk:",
-      ),
-      h("pre.wrapped", {}, command),
-    ),
-  );
+  describe();
+  dataset.events?.addEventListener("viewchange", describe);
+  return card("Export", null, h("div.stack", {}, subject, h("div.controls", {}, buttons), commandLine));
 }
 
-function receive(response, onProgress) {
-  let bytes = 0;
-  const transform = (chunk, stream) => {
-    onProgress((bytes += chunk.length));
-    stream.enqueue(chunk);
-  };
-  return new Response(response.body.pipeThrough(new TransformStream({ transform }))).blob();
+function commandFor(name, view) {
+  if (view?.length > LONGEST_VIEW) {
+    return h("p.muted", {}, "This view is too long for a command line, unless you save it as a dataset.");
+  }
+  const words = ["replayserve download", name, `${name}.hdf5`, "--url", quoted(serverUrl())];
+  if (view) words.push("--view", quoted(view));
+  return [h("p.muted", {}, "Or from a shell:"), h("pre.wrapped", {}, words.join(" "))];
 }
 
-function save(blob, filename) {
-  // With no type, a browser may guess one from the content and add its suffix to the name.
-  const href = URL.createObjectURL(blob.slice(0, blob.size, "application/octet-stream"));
-  h("a", { href, download: filename }).click();
-  setTimeout(() => URL.revokeObjectURL(href), BLOB_LIFE_MS);
-}
+/** One word for a POSIX shell. A view may quote tasks, which come from strangers' files. */
+const quoted = (text) => (/^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);

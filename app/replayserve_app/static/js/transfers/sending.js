@@ -1,18 +1,38 @@
 // Sending a file to the server.
 
-import { Refusal, address } from "../api.js";
+import { Refusal, address, datasetPath, request } from "../api.js";
 import { authorization } from "../token.js";
 
+let running = 0;
+const warnOfLeaving = (event) => event.preventDefault();
+
+/** Resolves to the new dataset's info. Aborting `signal` stops the server too, even once all is sent. */
+export async function upload(name, file, { query, signal, onProgress }) {
+  if (running++ === 0) addEventListener("beforeunload", warnOfLeaving);
+  try {
+    // A browser shows a refusal only once it has sent the whole file, so the server is asked first.
+    const check = { method: "POST", query: { ...query, nbytes: file.size }, signal };
+    await request(`${datasetPath(name)}/check-upload`, check);
+    signal.throwIfAborted();
+    return JSON.parse(await put(address(datasetPath(name), query), file, signal, onProgress));
+  } finally {
+    if (--running === 0) removeEventListener("beforeunload", warnOfLeaving);
+  }
+}
+
 /** fetch cannot report the progress of an upload. */
-export function putFile(path, file, { query, signal, onProgress }) {
+function put(url, file, signal, onProgress) {
   return new Promise((resolve, reject) => {
     const transfer = new XMLHttpRequest();
-    transfer.open("PUT", address(path, query));
+    transfer.open("PUT", url);
     const headers = { ...authorization(), "Content-Type": "application/octet-stream" };
     for (const [name, value] of Object.entries(headers)) transfer.setRequestHeader(name, value);
     transfer.upload.onprogress = (event) => onProgress(event.loaded);
-    transfer.onload = () =>
-      transfer.status === 201 ? resolve() : reject(new Refusal(transfer.status, transfer.responseText));
+    transfer.upload.onload = () => onProgress(file.size);
+    transfer.onload = () => {
+      const { status, responseText } = transfer;
+      status === 201 ? resolve(responseText) : reject(new Refusal(status, responseText));
+    };
     transfer.onerror = () =>
       reject(new Error("The upload broke off: the server or the file could not be reached."));
     transfer.onabort = () => reject(signal.reason);
