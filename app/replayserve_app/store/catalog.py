@@ -105,8 +105,11 @@ class Catalog:
     def names(self) -> list[str]:
         return sorted(self._imported.keys() | (self._stored_names() - self._aliases.keys()))
 
+    def listed_name(self, name: str) -> str:
+        return self._aliases.get(name, name)
+
     def other_names(self, name: str) -> list[str]:
-        listed = self._aliases.get(name, name)
+        listed = self.listed_name(name)
         return sorted({listed, *(alias for alias, of in self._aliases.items() if of == listed)} - {name})
 
     def peek(self, name: str) -> Generation | None:
