@@ -41,6 +41,8 @@ def test_the_read_token_samples_but_never_writes(guarded, name):
         == len(buffer.next([0, 1, 2]))
         == 3
     )
+    report, bearer = {"trainer": "a", "batches": 1}, {"Authorization": f"Bearer {READ}"}
+    assert guarded.http("POST", f"/v1/buffers/{name}/pace", report, bearer).status == 200
     for write in (
         lambda: reader.delete(name),
         lambda: dataset.copy("other"),

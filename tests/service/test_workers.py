@@ -1,3 +1,5 @@
+import itertools
+
 import psutil
 import pytest
 
@@ -46,6 +48,13 @@ def test_workers_share_one_store_and_one_count(serve):
     assert (
         all(list(values) == sorted(values) for values in zip(*scrapes, strict=True)) and scrapes[-1][1] >= 2
     )
+
+    def report_and_read():
+        server.http("POST", "/v1/datasets/pendulum/pace", {"trainer": str(next(trainers) % 2), "batches": 5})
+        return sum(rate["batches"] for rate in server.http("GET", "/v1/rates").json["rates"])
+
+    trainers = itertools.count()  # each worker hears from one of two
+    eventually(lambda: on_each(report_and_read) == [10, 10])
     server.client().delete("growing")
     assert on_each(lambda: server.http("GET", "/v1/datasets/growing").status) == [404, 404]
     eventually(

@@ -7,6 +7,7 @@ import pytest
 
 import replayserve
 from formats.support import file_f, write_hdf5
+from harness import eventually
 from replayserve_app.datasets import naming
 from replayserve_app.store.catalog import Catalog
 from sources.support import serve_in, steps_by_name, write_minari
@@ -90,7 +91,14 @@ def test_a_new_name_hides_no_upload(root, store, tmp_path):
 
 
 def test_an_alias_works_as_a_name_does(root, serve):
-    with serve(root, "--workers=2").client() as client:
+    server = serve(root, "--workers=2")
+
+    def names_with_rates():
+        server.http("POST", "/v1/datasets/human-v2/pace", {"trainer": "a", "batches": 1})
+        return [rate["name"] for rate in server.http("GET", "/v1/rates").json["rates"]]
+
+    assert eventually(names_with_rates) == ["D4RL-door-human-v2"]
+    with server.client() as client:
         assert [(info.name, info.aliases) for info in client.datasets()] == [
             ("D4RL-door-human-v2", ["human-v2"])
         ]

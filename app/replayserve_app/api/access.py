@@ -15,7 +15,7 @@ from replayserve.errors import Forbidden, Unauthorized
 from ..runtime.settings import Settings, is_loopback
 
 _PROBES = ("/healthz", "/readyz")
-_READING_POST = re.compile(r"/v1/(datasets|buffers)/[^/]+/(sample|windows|prev|next|unfinished|ids)")
+_READING_POST = re.compile(r"/v1/(datasets|buffers)/[^/]+/(sample|windows|prev|next|unfinished|ids|pace)")
 DOWNLOAD_PATH = "/v1/download"
 WRITE_REFUSAL = "this token may only read and sample; writing needs REPLAYSERVE_TOKEN"
 

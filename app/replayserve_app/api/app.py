@@ -1,6 +1,7 @@
 """Assembling the ASGI application from the routers, the middleware and the API reference."""
 
 import logging
+import time
 from importlib.metadata import version
 from typing import Any
 
@@ -18,7 +19,7 @@ from .connections import Connection
 from .context import Context
 from .middleware import Endpoint, Middleware
 from .openapi import BODY_MODELS, REFUSALS
-from .routes import batches, buffer_steps, buffers, datasets, downloads, health, storage, transfers
+from .routes import batches, buffer_steps, buffers, datasets, downloads, health, rates, storage, transfers
 from .routes.dashboard import add_dashboard
 
 logger = logging.getLogger("replayserve")
@@ -34,6 +35,8 @@ _DIRECT: dict[str, Endpoint] = {
     "/v1/buffers/{name}/priorities": buffer_steps.update_priorities,
     "/v1/buffers/{name}/sample": batches.sample_buffer,
     "/v1/buffers/{name}/windows": batches.buffer_windows,
+    "/v1/datasets/{name}/pace": rates.report_dataset_pace,
+    "/v1/buffers/{name}/pace": rates.report_buffer_pace,
 }
 
 
@@ -43,6 +46,7 @@ def create_app(service: Service) -> ASGIApp:
 
     async def watch_requests() -> None:
         context.metrics.catch_up()
+        context.rates.upkeep(time.monotonic())
         if dropped := Connection.drop_stalled(service.settings.stall_seconds, context.admission.may_go_on):
             context.metrics.stalled.inc(dropped)
             logger.info("dropped %d connections that stalled", dropped)
@@ -60,7 +64,7 @@ def create_app(service: Service) -> ASGIApp:
         exception_handlers=dict.fromkeys(_ERRORS_FOR_MIDDLEWARE, _leave_to_middleware),
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (health, datasets, batches, storage, transfers, downloads, buffers, buffer_steps):
+    for module in (health, datasets, batches, storage, transfers, downloads, buffers, buffer_steps, rates):
         app.include_router(module.router)
     add_dashboard(app)
     app.add_api_route("/docs", _reference, include_in_schema=False)

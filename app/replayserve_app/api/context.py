@@ -1,8 +1,11 @@
 """What the routes of one server share, and how a route finds it."""
 
+import os
+
 from starlette.requests import Request
 
 from ..runtime.metrics import Gauges, Metrics
+from ..runtime.rates import Rates
 from ..runtime.service import Service
 from .admission import Admission
 from .jobs import Jobs
@@ -20,6 +23,8 @@ class Context:
         self.jobs = Jobs(service.settings.max_jobs, self.admission, self.queues)
         self.pacer = Pacer()
         self.metrics = Metrics(service, self._gauges)
+        has_workers = service.settings.workers > 1
+        self.rates = Rates(os.environ.get("PROMETHEUS_MULTIPROC_DIR") if has_workers else None)
 
     def _gauges(self) -> Gauges:
         admission = self.admission

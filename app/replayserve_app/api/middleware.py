@@ -33,6 +33,7 @@ _FREQUENT = (
     "/metrics",
     "/v1/datasets",
     "/v1/buffers",
+    "/v1/rates",
     "/v1/datasets/{name}/storage/bytes",
 )
 

@@ -1,5 +1,6 @@
 """Batches of transitions and of windows, from datasets and from replay buffers."""
 
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from ...buffers.options import BufferTransitionRequest, BufferWindowRequest
 from ...buffers.population import BufferPopulation
 from ...buffers.shared import SharedBuffer
 from ...model import Array
+from ...runtime.rates import Flow
 from ...sampling import batches
 from ...sampling.numbering import ViewPopulation
 from ...sampling.options import Draw, TransitionRequest, WindowRequest
@@ -124,6 +126,7 @@ async def _from_dataset(
     else:
         reply = await _reply(request, population, options, meta)
     request.scope["batches"] = "dataset", name, options.n_batches, reply.nbytes
+    _measure(request, "dataset", datasets.catalog.listed_name(name), options, reply)
     return reply
 
 
@@ -143,7 +146,18 @@ async def _from_buffer(name: str, request: Request, model: type[BufferRequest]) 
         reply = await _draw_when_possible(request, shared, options, counts)
         buffer.sampled += 0 if options.indices else options.count
     request.scope["batches"] = "buffer", name, options.n_batches, reply.nbytes
+    _measure(request, "buffer", name, options, reply)
     return reply
+
+
+def _measure(request: Request, kind: str, name: str, options: Draw, reply: FrameReply) -> None:
+    """Count a request towards the rates, unless its trainer reports its own pace."""
+    if b"x-pace-reported" in request.scope["header_map"]:
+        return
+    # Large requests are far apart. They are evenly spaced only within a series, so each is measured alone.
+    series = f"{options.seed} {options.rank}" if options.step and options.n_batches > 1 else ""
+    flow = Flow(kind, name, "batches", series)
+    context_of(request).rates.count(flow, time.monotonic(), options.n_batches, len(reply.body))
 
 
 async def _draw_when_possible(

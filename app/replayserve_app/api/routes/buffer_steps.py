@@ -1,6 +1,7 @@
 """A replay buffer's single steps: adding them, setting their priorities, and following their links."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import prod
@@ -18,6 +19,7 @@ from ...buffers.rings import Rings
 from ...buffers.shared import SharedBuffer
 from ...buffers.steps import check_ids, check_update
 from ...model import Array
+from ...runtime.rates import Flow
 from ..bodies import parse_frame, parse_meta, read_body, read_frame
 from ..context import context_of, service_of
 from ..openapi import BINARY_TYPES, FRAME, Name, body
@@ -73,7 +75,10 @@ async def add(name: Name, request: Request) -> FrameReply:
             raise admission.no_room_to_wait()
         admission.admit(request, 0, rows)
         quick = buffer.contents is not None and is_quick(request, nbytes, nbytes // 16)
+        first_id = buffer.next_id
         reply = FrameReply(store(buffer, quick) if quick else await service.gather(store, buffer, quick))
+        if added := buffer.next_id - first_id:  # neither a retry nor a dropped row counts
+            context_of(request).rates.count(Flow("buffer", name, "added"), time.monotonic(), added, 0)
     reply.background = partial(service.upkeep, shared, only_if_needed=True)  # type: ignore[assignment]
     return reply
 

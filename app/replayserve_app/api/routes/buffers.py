@@ -82,6 +82,7 @@ async def delete_buffer(name: Name, request: Request) -> None:
         return await service.look_up(service.buffers.discard, name)
     async with turn_of(request, shared, writes=True):
         await service.gather(service.buffers.delete, shared)
+    context_of(request).rates.forget("buffer", name)
 
 
 @router.post("/{name}/reset", response_model=BufferInfo)

@@ -1,5 +1,6 @@
 """Where a dataset's columns are stored, and their bytes, for trainers that gather batches themselves."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from replayserve._storage.description import this_machine
 from replayserve.errors import InvalidRequest
 
 from ...model import Array
+from ...runtime.rates import Flow
 from ...store.generation import Generation
 from ...store.manifest import Commit
 from ..context import context_of, service_of
@@ -67,7 +69,10 @@ async def get_bytes(name: Name, query: Annotated[BytesQuery, Query()], request: 
         meta = {"fingerprint": commit.fingerprint, "checksum": checksum_of(content)}
         return frame.encode(meta, {"bytes": content})
 
-    return await frame_reply(request, render, content.nbytes)
+    reply = await frame_reply(request, render, content.nbytes)
+    flow = Flow("dataset", service_of(request).datasets.catalog.listed_name(name), "batches", "mirrors")
+    context_of(request).rates.count(flow, time.monotonic(), 0, len(reply.body))
+    return reply
 
 
 def _bytes_of(generation: Generation, commit: Commit, query: BytesQuery) -> Array:
