@@ -46,7 +46,7 @@ def test_changing_batch_sizes_repeat_nothing_and_leak_no_threads(client):
     before, buffer = set(threading.enumerate()), ReplayBuffer(client.dataset("pendulum"), seed=0)
     heads = [tuple(buffer.sample(size)[1][:3, 0].tolist()) for size in [*range(3, 11)] * 2]
     assert len(set(heads)) == 16
-    assert len(set(threading.enumerate()) - before) <= 12  # three for each of the last four sizes
+    assert len(set(threading.enumerate()) - before) <= 16  # four for each of the last four sizes
     buffer.close()
     assert set(threading.enumerate()) <= before
 

@@ -81,6 +81,11 @@ class Transport:
     def __reduce__(self) -> tuple[Any, ...]:
         return Transport, self._arguments, {"_reached": self._reached}
 
+    def apart(self, timeout: float) -> "Transport":
+        """Another transport to this server, whose connections and failures do not affect this one."""
+        url, token = self._arguments[:2]
+        return Transport(url, token, timeout, self._verify, None, self.gather)
+
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         """A client of an http URL needs this only if it is redirected."""

@@ -82,6 +82,7 @@ class BatchIterator(Generic[Batch]):
         self._groups = GroupQueue()  # the batches between `_ready` and `_pending`
         self._pace, self._requests_ahead = Pace(), 1
         self._last_rows: int | None = None  # with `epochs`, the last batch may be short
+        self._batch_bytes = 0.0  # what each batch of the latest reply took to send
         self._threads: FetchThreads | None = None
 
     @property
@@ -100,6 +101,8 @@ class BatchIterator(Generic[Batch]):
             self._wait_for_batches()
         self._step += 1
         batch = self._ready.popleft()
+        if self._threads:  # without them, each batch is a request, which the server counts itself
+            self._threads.meter.note(time.monotonic(), 1.0, self._batch_bytes)
         if self._prefetch and not self._is_direct:
             self._ask_ahead()
         return batch
@@ -141,7 +144,7 @@ class BatchIterator(Generic[Batch]):
         # Release 0.1.0 called the source `_fetcher`, and lacked some attributes.
         absent: dict[str, Any] = {"_threads": None, "_requests_ahead": 1, "_last_rows": None}
         absent |= {"_groups": GroupQueue(), "_pace": Pace(), "_source": state.pop("_fetcher", None)}
-        self.__dict__ = absent | {"_direct_size": 0} | state | {"_is_direct": False}
+        self.__dict__ = absent | {"_direct_size": 0, "_batch_bytes": 0.0} | state | {"_is_direct": False}
 
     def _wait_for_batches(self) -> None:
         needed_at = time.perf_counter()
@@ -193,6 +196,7 @@ class BatchIterator(Generic[Batch]):
         is_busy = self._pace.is_busy()
         opened = fetched.open(is_busy)
         self._groups.extend(opened, is_busy=is_busy)
+        self._batch_bytes = fetched.wire_bytes / fetched.meta["n_batches"]
         self._fitting, self._requests_ahead = int(min(opened.fitting, self._largest)), opened.requests_ahead
         self._size = min(max(self._size, _GROWTH), self._fitting)
         self._is_direct = not is_busy and 0 < self._direct_size <= opened.fitting

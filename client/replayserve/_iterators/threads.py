@@ -10,6 +10,7 @@ from typing import Any
 from .._forks import ProcessBound
 from .._http.pool import Interrupter
 from .._sources.base import BatchSource, Fetched
+from .reports import reporter_of
 
 Work = Callable[[], object]
 
@@ -17,7 +18,8 @@ Work = Callable[[], object]
 class FetchThreads(ProcessBound):
     """Fetches in daemon threads, because an executor's threads would delay an exit while they retry.
 
-    Further threads gather, so that a request that stalls holds up no batch that is already planned.
+    Further threads gather, so that a request that stalls holds up no batch that is already planned. One
+    more reports the trainer's pace.
     """
 
     def __init__(self, source: BatchSource, count: int):
@@ -29,6 +31,10 @@ class FetchThreads(ProcessBound):
         self._threads: dict[threading.Thread, SimpleQueue[Work | None]] = {}
         self._offers = 0
         self._start(self._fetches, count)
+        self._reporter, reports = reporter_of(source), SimpleQueue[Work | None]()
+        self.meter = self._reporter.meter
+        reports.put(partial(self._reporter.keep_reporting, source.transport, self._interrupter))
+        self._start(reports, 1)
 
     def submit(self, position: Mapping[str, Any]) -> Future[Fetched]:
         future: Future[Fetched] = Future()
@@ -37,7 +43,7 @@ class FetchThreads(ProcessBound):
 
     def fetch_here(self, position: Mapping[str, Any]) -> Fetched:
         """Fetch in the caller's thread, such that `stop` interrupts it too."""
-        return self._source.fetch(position, self._interrupter)
+        return self._source.fetch(position, self._interrupter, headers=self._reporter.headers)
 
     def offer_gather(self, work: Work, helpers: int) -> None:
         """Pass work to the first `helpers` of the gathering threads, in turn."""

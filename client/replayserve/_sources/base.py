@@ -50,6 +50,7 @@ class Fetched:
     # Its argument says whether the trainer is busy with work of its own, and so is best left alone. Both it
     # and the making of a group may raise `FetchAgain`.
     open: Callable[[bool], Opened]
+    wire_bytes: int
 
 
 class BatchSource(Protocol):
@@ -62,15 +63,24 @@ class BatchSource(Protocol):
     is_rate_limited: bool  # a request waits until the server may draw all of its batches
 
     @property
+    def route(self) -> str:
+        """The path of its dataset or buffer."""
+
+    @property
     def gather(self) -> Place:
         """Where batches are gathered. Finding that out may take requests."""
 
     def fetch(
-        self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
+        self,
+        position: Mapping[str, Any],
+        interrupter: Interrupter | None = None,
+        *,
+        joined: bool = False,
+        headers: Mapping[str, str] = {},
     ) -> Fetched:
         """Fetch the batches at `position`, which has options such as `seed`, `step` and `n_batches`.
 
-        With `joined`, several batches come as one.
+        With `joined`, several batches come as one. `headers` go with the request for them.
         """
 
     def flush(self) -> None:

@@ -13,7 +13,6 @@ from .._gather.plan_frames import decode_plan
 from .._gather.plans import Plan
 from .._http.compression import ZSTD
 from .._http.pool import Interrupter
-from .._http.requests import route
 from .._storage.description import Storage
 from .._storage.local_rows import LocalRows
 from .._storage.mapped import MappedColumns, RowsLost
@@ -62,6 +61,10 @@ class PlanSource:
         return self._endpoint.handle.batch_source, (self.kind, options, self._delivery.device)
 
     @property
+    def route(self) -> str:
+        return self._replies.route
+
+    @property
     def gather(self) -> Place:
         while self._place is None:
             try:
@@ -71,7 +74,12 @@ class PlanSource:
         return self._place
 
     def fetch(
-        self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
+        self,
+        position: Mapping[str, Any],
+        interrupter: Interrupter | None = None,
+        *,
+        joined: bool = False,
+        headers: Mapping[str, str] = {},
     ) -> Fetched:
         is_auto_call = joined and self._asked == "auto"
         # An iterator always looks for the rows, but for a single call that would cost as much as the call.
@@ -81,9 +89,9 @@ class PlanSource:
             try:
                 if is_auto_call and self._call_key in self._rows.small_calls:
                     with suppress(TooLarge):  # the server's limit on replies may be smaller still
-                        return self._replies.fetch(position, interrupter, joined=True)
+                        return self._replies.fetch(position, interrupter, joined=True, headers=headers)
                 if storage := self._storage(interrupter):
-                    return self._fetch_plan(storage, position, interrupter, joined)
+                    return self._fetch_plan(storage, position, interrupter, joined, headers)
             except (NotFound, FingerprintMismatch):
                 self._rows.close()  # or its files would keep their disk space
                 raise
@@ -91,11 +99,11 @@ class PlanSource:
                 if self._asked != "auto":
                     raise
                 # One of several replicas may be older. If the options are at fault, this raises the same.
-                fetched = self._replies.fetch(position, interrupter, joined=joined)
+                fetched = self._replies.fetch(position, interrupter, joined=joined, headers=headers)
                 self._use_server()
                 return fetched
             self._use_server()
-        return self._replies.fetch(position, interrupter, joined=joined)
+        return self._replies.fetch(position, interrupter, joined=joined, headers=headers)
 
     @cached_property
     def _call_key(self) -> Hashable:
@@ -124,7 +132,7 @@ class PlanSource:
             if self._asked == "auto":
                 return None
             # This raises if it is the dataset that is missing.
-            self.transport.request_json("GET", route("datasets", self._endpoint.handle.name))
+            self.transport.request_json("GET", self.route)
             raise InvalidRequest(
                 f"gather={self._asked!r} needs plans, which {self.transport.url} does not offer; "
                 "upgrade the server, or use gather='auto'"
@@ -132,14 +140,19 @@ class PlanSource:
         return storage if self._place or self._rows.may_be_near(storage) else None
 
     def _fetch_plan(
-        self, storage: Storage, position: Mapping[str, Any], interrupter: Interrupter | None, joined: bool
+        self,
+        storage: Storage,
+        position: Mapping[str, Any],
+        interrupter: Interrupter | None,
+        joined: bool,
+        headers: Mapping[str, str],
     ) -> Fetched:
         link, options = self.transport.link, {**self.options, **position, **self.pin, "plan": True}
         extra: dict[str, Any] = {"interrupter": interrupter, "frequent": True, "parse": frame.decode}
-        if link.should_compress():
-            extra["headers"] = ZSTD
+        compressed = link.should_compress()
+        extra["headers"] = {**headers, **ZSTD} if compressed else headers
         reply = self._endpoint.post(self.kind, options, extra)
-        link.observe(reply.wire_bytes, reply.seconds, compressed="headers" in extra)
+        link.observe(reply.wire_bytes, reply.seconds, compressed=compressed)
         received: frame.Frame = reply.content
         plan, meta = decode_plan(received, storage.columns, storage.total_rows), received.meta
         if meta.get("fingerprint") != storage.fingerprint:
@@ -147,7 +160,8 @@ class PlanSource:
         if joined and self._asked == "auto":
             self._note_if_small(plan, storage)
         sent = sum(array.nbytes for name, array in received.arrays.items() if not name.startswith("#scaling"))
-        return Fetched(meta, partial(self._open, plan, 1 if joined else meta["n_batches"], sent))
+        open_plan = partial(self._open, plan, 1 if joined else meta["n_batches"], sent)
+        return Fetched(meta, open_plan, reply.wire_bytes)
 
     def _open(self, plan: Plan, count: int, sent_bytes: int, is_busy: bool) -> Opened:
         if (nbytes := plan.nbytes // count) > (most := min(machine_bytes(), frame.MAX_DATA_BYTES)):

@@ -12,6 +12,7 @@ from .._gather.encoded_frames import decode_undecoded
 from .._http.compression import ZSTD
 from .._http.pool import Interrupter
 from .._http.replies import Reply
+from .._http.requests import route
 from .._http.transport import Transport
 from . import dividing
 from .base import Fetched, Kind, Opened, Place
@@ -58,8 +59,17 @@ class ReplySource:
         options = {**state["options"], "gather": "server"}
         self.__dict__ = vars(state["source"].batch_source(state["action"], options, state["_device"]))
 
+    @property
+    def route(self) -> str:
+        return route("datasets" if "fingerprint" in self.pin else "buffers", self._endpoint.handle.name)
+
     def fetch(
-        self, position: Mapping[str, Any], interrupter: Interrupter | None = None, *, joined: bool = False
+        self,
+        position: Mapping[str, Any],
+        interrupter: Interrupter | None = None,
+        *,
+        joined: bool = False,
+        headers: Mapping[str, str] = {},
     ) -> Fetched:
         link, options = self.transport.link, {**self.options, **position, **self.pin}
         extra: dict[str, Any] = {"interrupter": interrupter, "frequent": True, "parse": frame.decode}
@@ -70,24 +80,26 @@ class ReplySource:
             images = {name: shape for name, shape in images.items() if name not in codecs}
         if transfer := self.delivery.new_transfer():
             extra["allocate"] = transfer.allocate
+        compressed = False
         if images and (images := _images_sent(images, options.get("fields"))):
-            if link.should_compress():
-                extra["headers"] = ZSTD
+            compressed = link.should_compress()
             # NumPy joins channel-last images more slowly than loopback sends them.
-            cheap = transfer or "headers" in extra or not any(map(channels_last, images.values()))
+            cheap = transfer or compressed or not any(map(channels_last, images.values()))
             if cheap and options.get("n_frames", 1) != 1:
                 options["share_frames"] = True
+        extra["headers"] = {**headers, **ZSTD} if compressed else headers
         reply = self._endpoint.post(self.kind, options, extra)
-        link.observe(reply.wire_bytes, reply.seconds, compressed="headers" in extra)
+        link.observe(reply.wire_bytes, reply.seconds, compressed=compressed)
         received: frame.Frame = reply.content
         count = received.meta["n_batches"]
         if "encoded" in received.meta:
-            return Fetched(received.meta, partial(self._open_undecoded, reply, 1 if joined else count))
+            open_reply = partial(self._open_undecoded, reply, 1 if joined else count)
+            return Fetched(received.meta, open_reply, reply.wire_bytes)
         group = self.delivery.of_frame(received, 1 if joined else count, transfer)
         best_bytes = _SHARDED_FETCH_BYTES if self._endpoint.is_sharded else _FETCH_BYTES
         fitting = max(1, best_bytes * count // len(reply.body))
         ahead = min(_REQUESTS_AHEAD, max(1, _AHEAD_BYTES // len(reply.body)))
-        return Fetched(received.meta, lambda _: Opened([lambda: group], fitting, ahead))
+        return Fetched(received.meta, lambda _: Opened([lambda: group], fitting, ahead), reply.wire_bytes)
 
     def _decodable(self) -> dict[str, str]:
         return {name: codec for name, codec in self._endpoint.codecs.items() if is_installed(codec)}
