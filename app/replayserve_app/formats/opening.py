@@ -90,7 +90,7 @@ def from_arrays(arrays: Mapping[str, Array], tuples: list[str], options: ReaderO
 
         structure = flat.flat_structure(given, extras, options, "rows of the arrays, from 0")
         # A file's unusable extra is skipped with a warning. Here it is refused, since it is easy to fix.
-        length = structure.runs[0].length
+        length = given["terminals"].length  # The run has fewer rows if reset rows were dropped.
         for name, rows in given.items():
             if flaw := given_flaw(name, arrays[name], length):
                 shape = list(rows.shape)
