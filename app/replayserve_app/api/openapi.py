@@ -61,11 +61,21 @@ class ColumnInfo(BaseModel):
     codec: str = Field("", description="Only if the rows are stored encoded: jpeg, png, zstd or video.")
 
 
+class Place(BaseModel):
+    episode: int = Field(description="Its number in the whole dataset, whatever the view.")
+    step: int
+
+
 class DataWarning(BaseModel):
     code: str = Field(examples=["unfinished_episodes"])
     count: int
     message: str
-    rows: list[int] = Field(description="The first few places.")
+    rows: list[int] = Field(description="The first few cases, numbered as the message says.")
+    places: list[Place | None] = Field(
+        [],
+        description="The step that each of `rows` became, or null if it became none. Absent for a buffer, "
+        "with no rows, and if the release that stored them kept no places and they cannot be derived.",
+    )
 
 
 class DatasetInfo(BaseModel):
