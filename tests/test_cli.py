@@ -77,7 +77,7 @@ def test_inspect_reports_counts_and_warnings_with_rows(f):
         words in text
         for words in ("d4rl", "1 terminated, 1 truncated, 1 unfinished", "mean 12", "non_finite", "rows 4")
     )
-    assert "\x1b" not in text
+    assert "\x1b" not in text and "rows 5, 7\n    as episode:step 1:2, 2:1\n" in text
     assert (report["total_transitions"], report["statistics"]["return"]["max"]) == (6, 15)
 
 

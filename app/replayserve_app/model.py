@@ -10,7 +10,7 @@ column an object array of bytes. In both, a falsy row is blank: it stands for em
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, Protocol, SupportsInt, TypedDict
 
 import numpy as np
 
@@ -107,9 +107,24 @@ class Piece:
     finals: dict[str, Array]  # a final row per end; a column that is absent has zeros
 
 
+class Place(TypedDict):
+    """A step of a dataset. A final row has the place of its episode's last step."""
+
+    episode: int
+    step: int
+
+
+def place_at(episode: SupportsInt, step: SupportsInt) -> Place:
+    return {"episode": int(episode), "step": int(step)}
+
+
 @dataclass
 class Warnings:
-    """Oddities in the data, one entry per code."""
+    """Oddities in the data, one entry per code.
+
+    An entry's `rows` are in the source's own numbering. Those of a recording may also have `places`, with a
+    Place for each of the rows, or None for one that became no step.
+    """
 
     MAX_ROWS = 10
     entries: dict[str, dict[str, Any]] = field(default_factory=dict)

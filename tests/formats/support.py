@@ -74,6 +74,12 @@ def collect(recording: Recording) -> list[dict]:
     return episodes
 
 
+def places_of(warning: dict) -> list | None:
+    """A warning's places as (episode, step), or None if it has none."""
+    places = warning.get("places")
+    return places and [place and (place["episode"], place["step"]) for place in places]
+
+
 @dataclass
 class MemorySource:
     """A Source over plain episodes."""
@@ -91,7 +97,12 @@ class MemorySource:
 
     @classmethod
     def of(cls, recording: Recording) -> "MemorySource":
-        return cls(recording.header, collect(recording), recording.warnings.entries)
+        source = cls(recording.header, collect(recording), recording.warnings.entries)
+        for warning in source.warnings.values():
+            places = places_of(warning) or []
+            assert len(places) == len(warning["rows"])
+            assert all(e >= 0 and 0 <= t < source.plain[e]["length"] for e, t in filter(None, places))
+        return source
 
     def read(self, column, episodes, steps):
         assert ((steps >= 0) & (steps <= self.episodes["length"][episodes])).all()

@@ -94,6 +94,7 @@ def test_a_dataset_is_right_or_refused_or_caught_by_verify(serve):
         "commits",
         "episodes",
         "checksums",
+        "places",
         *"01234",
     }
 

@@ -111,7 +111,11 @@ def _warnings_in_words(warnings: list[dict[str, Any]]) -> str:
     for warning in warnings:
         lines.append(f"  {format_warning(warning)}")
         if rows := warning["rows"]:
-            lines.append(f"    rows {', '.join(map(str, rows))}{', ...' * (warning['count'] > len(rows))}")
+            more = ", ..." * (warning["count"] > len(rows))
+            lines.append(f"    rows {', '.join(map(str, rows))}{more}")
+            if any(places := warning.get("places", ())):
+                cells = (f"{place['episode']}:{place['step']}" if place else "none" for place in places)
+                lines.append(f"    as episode:step {', '.join(cells)}{more}")
     return "\n".join(lines)
 
 

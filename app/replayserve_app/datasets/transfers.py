@@ -16,9 +16,9 @@ from replayserve.errors import BadFile
 from .. import formats
 from ..encoding import LOSSY_WARNING
 from ..formats.export import Warn, versioned_name
-from ..model import CHANGED_BY_VIEW, PIECE_BYTES, Recording, Warnings, pieces_of
+from ..model import CHANGED_BY_VIEW, PIECE_BYTES, Array, Place, Recording, Warnings, pieces_of, place_at
 from ..runtime.settings import Settings
-from ..sampling.spans import PLAIN_REWARDS
+from ..sampling.spans import FIRST_ROW, LENGTH, PLAIN_REWARDS
 from ..sampling.table import EpisodeTable
 from ..sampling.views import View, plain_view
 from ..schema import check_names, decode_frame
@@ -165,12 +165,24 @@ def recording_of(view: View) -> Recording:
     table = source_of(view)
     recording = Recording(table.header, pieces_of(table), view.commit.steps, view.generation.alignment)
     if len(table.spans) == view.commit.episodes:  # warnings have row numbers, which hold only for the whole
-        recording.warnings = Warnings({entry["code"]: entry for entry in copy.deepcopy(view.commit.warnings)})
+        entries = view.generation.warnings(view.commit)
+        for entry in entries:
+            if "places" in entry and view.transitions.kept is not None:
+                entry["places"] = [place and _moved(place, view, table.spans) for place in entry["places"]]
+        recording.warnings = Warnings({entry["code"]: entry for entry in copy.deepcopy(entries)})
     else:
         for entry in view.commit.warnings:
             if entry["code"] == LOSSY_WARNING:  # this holds for any part
                 recording.warnings.add(LOSSY_WARNING, entry["message"])
     return recording
+
+
+def _moved(place: Place, view: View, spans: Array) -> Place | None:
+    """Where a step of the dataset is among the stretches that a subsample keeps, if they have its row."""
+    row = (view.generation.records["length"][: place["episode"]] + 1).sum() + place["step"]
+    episode = np.searchsorted(spans[:, FIRST_ROW], row, side="right") - 1
+    step, length = row - spans[episode, FIRST_ROW], spans[episode, LENGTH]
+    return place_at(episode, min(step, length - 1)) if 0 <= step <= length else None
 
 
 def _read_frame(upload: Upload, settings: Settings) -> Recording | None:

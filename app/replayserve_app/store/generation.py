@@ -15,6 +15,7 @@ from ..model import EPISODE, Array, Column, transition_counts
 from .hashes import checksum_of, digest, empty_commit, extend_fingerprint, store_checksum, stored_checksums
 from .manifest import EPISODES, LOG, Commit, Manifest, first_timesteps_of, parse_log, reading
 from .mapping import StoredColumns, map_columns, map_rows
+from .places import Places, extended_places, with_places
 
 _keys = itertools.count()
 
@@ -40,6 +41,7 @@ class Generation:
         self.first_timesteps = np.zeros((0, 2), np.int64)  # those of all commits
         self.latest = empty_commit(self.header)
         self._commits: dict[str, Commit] = {}  # by fingerprint, oldest first
+        self._places: Places = {}
         self._log_bytes, self._log_hash = 0, 0
         self._unstored_checksum: bytes | None = None
         # Fingerprints cover only the steps. A pin adds this suffix, so that it covers the named splits too.
@@ -102,6 +104,10 @@ class Generation:
                     if (self.folder / self.id / file).stat().st_size < nbytes:
                         raise ValueError(f"{file} is cut off")
 
+    def warnings(self, commit: Commit) -> list[dict[str, Any]]:
+        """The commit's warnings, with the `places` of their rows where those are known."""
+        return with_places(commit.warnings, self._places)
+
     def describe(self, commit: Commit) -> dict[str, Any]:
         header = self.header
         return {
@@ -122,7 +128,7 @@ class Generation:
             "splits": {name: len(episodes) for name, episodes in header.splits.items()},
             "nbytes": commit.nbytes(header),
             "attributes": header.attributes,
-            "warnings": commit.warnings,
+            "warnings": self.warnings(commit),
             "normalization": {},
         }
 
@@ -138,6 +144,7 @@ class Generation:
         columns = map_columns(files, self.header, latest.rows, latest.heap_bytes, self.columns)
         if not stored:  # with no checksum, fall back on the fingerprints, which cover the records too
             _check_rows(commits, records, columns)
+        self._places = extended_places(self._places, files, commits, records, columns)
         # Other threads read without a lock, so the rows and `latest` must be in place before a commit is.
         self.columns.update(columns)
         if added := [pair for commit in commits[1:] for pair in commit.first_timesteps]:

@@ -8,6 +8,7 @@
         episodes.bin     EPISODE records
         commits.jsonl    one line per write
         checksums.txt    checksums of all the above except the columns; see hashes.py
+        places.txt       the episode and the step of the rows that warnings name, if any; see places.py
 
 Files in a generation only grow. Bytes beyond what the manifest commits to are an interrupted append.
 A dataset is written in the oldest format that can hold it. Format 3 begins with the first commit that has
@@ -33,6 +34,7 @@ MANIFEST = "manifest.json"
 EPISODES = "episodes.bin"
 LOG = "commits.jsonl"
 CHECKSUMS = "checksums.txt"
+PLACES = "places.txt"
 GENERATION_NAME = re.compile("[0-9a-f]{32}")
 
 

@@ -15,6 +15,7 @@ from .disk import append_to_file, replace_file, sync_path
 from .hashes import checksum_of, empty_commit, store_checksum
 from .manifest import EPISODES, LOG, MANIFEST, Commit, Manifest, log_line
 from .mapping import map_rows
+from .places import store_places
 from .rows_writer import NEGATIVE_ACTIONS, RowsWriter
 
 Progress = Callable[[int], object]  # called after each piece with the number of steps in it
@@ -61,15 +62,17 @@ def append(
         brought = {
             code: each for code, each in recording.warnings.entries.items() if code != NEGATIVE_ACTIONS
         }
+        added = Warnings(brought | writer.warnings.entries)
         commit = replace(
             totals,
             action_size=_action_size(recording.header, before, writer.largest_action),
-            warnings=_merge_warnings(before, Warnings(brought | writer.warnings.entries)),
+            warnings=_merge_warnings(before, added),
             key=key,
         )
         line = log_line(commit)
         append_to_file(files / EPISODES, records.tobytes())
         append_to_file(files / LOG, line)
+        store_places(files, before, commit, added)
         manifest_after = replace(manifest, log_bytes=manifest.log_bytes + len(line))
         manifest_after.has_first_timesteps |= bool(commit.first_timesteps)
         text, log = manifest_after.encode(), manifest_after.read_log(folder)

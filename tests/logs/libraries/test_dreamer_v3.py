@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 import pytest
 
-from formats.support import load
+from formats.support import load, places_of
 from logs.libraries import walks
 from logs.libraries.checks import FILES, assert_refused, cut_off, load_every_way, spans, whole
 from replayserve_app import model
@@ -72,6 +72,8 @@ def test_nothing_is_joined_across_a_missing_chunk(tmp_path):
     source = load(tmp_path)
     assert spans(source, VECTOR) == [(0, 2, 4), (2, 0, 2), (2, 4, 6)]
     assert source.warnings["missing_starts"]["count"] == 2
+    late = [(e, 0) for e, seen in enumerate(source.values(VECTOR)) if seen[1] > 0]
+    assert places_of(source.warnings["missing_starts"]) == late
     assert source.warnings["unfinished_episodes"]["count"] == 1
 
 

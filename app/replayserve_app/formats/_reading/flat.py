@@ -13,7 +13,7 @@ from .._containers.selection import NO_ROW, taken
 from .autoreset import Followers, Steps
 from .base_options import BaseOptions
 from .checks import check_successors, common_length, load_flags, require, unused_option, warn_at
-from .structure import FILE_ROWS, FileStructure, Run, chosen_alignment
+from .structure import FILE_ROWS, FileStructure, FinalRows, Run, chosen_alignment
 
 KEYS = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
 OPTIONS = ("episode_ends", "max_episode_steps", "stored_reward_timing", "autoreset")
@@ -78,6 +78,7 @@ def _without_reset_rows(run: Run, followers: Followers, dropped: Array) -> Run:
     rest = Run(
         at(run.columns, kept), at(run.extras, kept), *flags, at(run.successors, kept), True, row_numbers=kept
     )
+    rest.final_rows = FinalRows(followers.rows, np.searchsorted(kept, followers.ended))
     if not run.successors:
         rest.has_final = np.isin(kept, followers.ended)
         rest.successors = at(branch(run.columns, "observations"), np.where(rest.has_final, kept + 1, NO_ROW))

@@ -10,6 +10,7 @@ from replayserve.errors import BadFile
 from ...model import END, Array, Column, Piece, is_observation, rows_per_piece
 from ...schema import differing_rows, successor_flaw
 from .checks import warn_at
+from .places import PlaceFinder
 from .resets import interleaved_count, suspected_resets
 from .structure import Alignment, FileStructure, Run
 
@@ -53,12 +54,13 @@ def cut_pieces(structure: FileStructure, columns: dict[str, Column]) -> Iterator
 
 def _row_pieces(structure: FileStructure, columns: dict[str, Column], size: int) -> Iterator[Piece]:
     """Yield pieces in which every row counts as a step, even if it is an episode's final row."""
-    first_row = 0
+    first_row, places = 0, PlaceFinder(structure)
     for run in structure.runs:
-        cutter = _Cutter(run, structure, columns, first_row)
+        cutter = _Cutter(run, structure, columns, first_row, places)
         for start in range(0, run.length, size):
             yield cutter.piece(start, min(start + size, run.length))
         first_row += run.length
+    places.finish()
 
 
 class _Cutter:
@@ -69,9 +71,15 @@ class _Cutter:
     """
 
     def __init__(
-        self, run: Run, structure: FileStructure, columns: dict[str, Column], first_row: int
+        self,
+        run: Run,
+        structure: FileStructure,
+        columns: dict[str, Column],
+        first_row: int,
+        places: PlaceFinder,
     ) -> None:
         self.run, self.structure, self.columns, self.first_row = run, structure, columns, first_row
+        self.places = places
         self.readers = {name: run.columns[name].open() for name in columns if name != "terminals"}
         self.successors = {name: rows.open() for name, rows in run.successors.items() if name in self.readers}
         self.start = 0
@@ -96,7 +104,9 @@ class _Cutter:
         if self.structure.may_hide_resets and not following:
             self._look_for_resets(block, ends, stop)
         if not self.structure.keep_inner_terminals:
-            self._warn("inner_terminals", np.flatnonzero(terminals & ~ends))
+            self._warn(
+                "inner_terminals", np.flatnonzero(terminals & ~ends), self.structure.alignment.final_row
+            )
             terminals &= ends
         block["terminals"] = terminals
 
@@ -104,6 +114,7 @@ class _Cutter:
         columns = {name: block[name] for name in self.columns}
         piece = Piece(columns, self._records(last, truncated), self._finals(last, following))
         self._inspect(piece, last)
+        self.places.note_ends(self.first_row + start + last)
         self.open_rows = len(ends) - 1 - int(last[-1]) if len(last) else self.open_rows + len(ends)
         return piece
 
@@ -184,12 +195,13 @@ class _Cutter:
 
     def _inspect(self, piece: Piece, last: Array) -> None:
         """Warn of values that are not finite, and of episodes that are empty or end oddly."""
-        odd = np.zeros(len(piece.columns["terminals"]), bool)
-        for rows in piece.columns.values():
-            odd[_non_finite_rows(rows)] = True
+        odd, odd_and_late = np.zeros((2, len(piece.columns["terminals"])), bool)
+        for name, rows in piece.columns.items():
+            (odd_and_late if name in self.structure.alignment.late else odd)[_non_finite_rows(rows)] = True
         for rows in piece.finals.values():
             odd[last[_non_finite_rows(rows)]] = True
-        self._warn("non_finite", np.flatnonzero(odd))
+        found = np.flatnonzero(odd | odd_and_late)
+        self._warn("non_finite", found, is_late=~odd[found])
 
         unterminated = ~piece.columns["terminals"][last]
         if self.structure.alignment.final_row:
@@ -200,10 +212,12 @@ class _Cutter:
             self._warn("no_transition", last[unterminated & ~piece.ends["has_final"]])
         self._warn("unfinished_episodes", last[unterminated & ~piece.ends["truncated"]])
 
-    def _warn(self, code: str, rows: Array) -> None:
+    def _warn(self, code: str, rows: Array, is_late: Array | bool = False) -> None:
+        """`is_late` flags the rows whose oddity belongs to the step of the row before."""
         if len(rows):
-            numbers = self.run.row_numbers
-            rows = self.first_row + self.start + rows if numbers is None else numbers[self.start + rows]
+            positions, numbers = self.first_row + self.start + rows, self.run.row_numbers
+            self.places.note_cases(code, positions, is_late)
+            rows = positions if numbers is None else numbers[self.start + rows]
             warn_at(self.structure.warnings, code, _WARNINGS[code], rows, self.structure.row_numbering)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from .._containers.input import Input
 from .._containers.rows import Rows
 from .._containers.table import FILE_ROWS as FILE_ROWS
 from .base_options import BaseOptions
+
+
+class FinalRows(NamedTuple):
+    """Rows of a file that a run leaves out, because they hold no more than a final observation."""
+
+    numbers: Array  # These are what warnings call them.
+    ends: Array  # For each, this is the row of the run that it follows.
 
 
 @dataclass
@@ -38,6 +45,7 @@ class Run:
     first_rewards: Rows | None = None
     # Warnings refer to each row by its number here. By default they count from 0, through all runs.
     row_numbers: Array | None = None
+    final_rows: FinalRows | None = None
     action_parts: dict[str, list[int]] = field(default_factory=dict)  # For `actions` that come joined.
     # For a format that takes the option `columns`, this is the value that gives what was read.
     mapping: dict[str, str | list[str]] = field(default_factory=dict)

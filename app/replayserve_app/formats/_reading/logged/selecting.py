@@ -12,7 +12,7 @@ from ..._containers.rows import Read, Rows
 from ..._containers.selection import NO_ROW, taken
 from ..checks import IS_PICKLE, check_successors, skip_column
 from ..roles import with_task
-from ..structure import Run
+from ..structure import FinalRows, Run
 from .axes import Flat
 from .cutting import Cut
 from .mapping import STEP_ROLES, Chosen
@@ -90,6 +90,9 @@ class RunBuilder:
             cut.truncated,
             row_numbers=table.numbers(cut.rows),
         )
+        if cut.finals is not None:
+            ends = np.flatnonzero(cut.finals != NO_ROW)
+            run.final_rows = FinalRows(table.numbers(cut.finals[ends]), ends)
         if successors and not cut.late:
             self._require_filled("next_observations", cut.rows[~cut.ends])
             run.successors = self._taken(successors, cut.rows)
