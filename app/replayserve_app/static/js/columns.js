@@ -1,8 +1,7 @@
-// What the columns of a dataset's info are, and how to ask for their steps.
+// What the columns of a dataset's info are, and what their dimensions are called.
 
 const CLASHING = /^(final_observation|last_action)(\/|$)/;
-const MOST_FRAME_BYTES = 2 << 20;
-const MOST_TEXT_BYTES = 4 << 16; // the longest string there can be, in UTF-8
+const TEXT_BYTES = 1 << 10; // a guess, since the info does not say how long strings are
 
 const widthOf = (shape) => shape.reduce((product, size) => product * size, 1);
 
@@ -18,16 +17,13 @@ export function describeColumns(info) {
       width,
       isText,
       field: CLASHING.test(name) ? `extras/${name}` : name,
-      rowBytes: isText ? MOST_TEXT_BYTES : (width * Number(dtype.match(/\d+/)?.[0] ?? 8)) / 8,
+      rowBytes: isText ? TEXT_BYTES : (width * Number(dtype.match(/\d+/)?.[0] ?? 8)) / 8,
       isImage: dtype === "uint8" && (shape.length === 2 || shape.length === 3) && name !== "actions",
       isWhole: !dtype.startsWith("float"),
       isObservation: name.split("/")[0] === "observations",
     };
   });
 }
-
-/** The `fields` query has commas between names and trims them, so it cannot express every name. */
-export const canFetch = ({ name, width }) => width > 0 && !name.includes(",") && name === name.trim();
 
 /** A name for each value in a row of `column`, which is a column's name or description. Null if it has none. */
 export function dimensionNames(info, column) {
@@ -62,15 +58,3 @@ function namesIn(given, count) {
 }
 
 const isName = (name) => typeof name === "string" && name !== "";
-
-/** How many steps of `columns` to ask for at once. */
-export function stepsPerPage(columns, most) {
-  const rowBytes = columns.reduce((sum, column) => sum + column.rowBytes, 0);
-  return Math.max(1, Math.min(most, Math.floor(MOST_FRAME_BYTES / rowBytes)));
-}
-
-export function fetchSteps(dataset, episode, columns, start, size, signal) {
-  const fields = columns.map((column) => column.field).join(",");
-  const stop = Math.min(start + size, episode.length);
-  return dataset.arrays(`episodes/${episode.index}`, { start, stop, fields }, signal);
-}

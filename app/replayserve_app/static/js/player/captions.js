@@ -2,11 +2,21 @@
 
 import { fill, h } from "../dom.js";
 
-/** Gives an element, and `draw(strings, row)` for a page of the column. */
+/** Gives an element, and `draw(page, step)`. */
 export function caption(column) {
   const text = h("p");
+  let shown = null;
   return {
-    element: h("figure.text", {}, h("figcaption", {}, column.name), text),
-    draw: (strings, row) => fill(text, strings[row] || h("span.muted", {}, "empty")),
+    element: h(
+      `figure.text${column.name === "task" ? ".task" : ""}`,
+      {},
+      h("figcaption", {}, column.name),
+      text,
+    ),
+    draw({ arrays, start }, step) {
+      const string = arrays.get(column.field)[step - start];
+      // Text that stays as it is can be selected while the episode plays.
+      if (string !== shown) fill(text, (shown = string) || h("span.muted", {}, "empty"));
+    },
   };
 }

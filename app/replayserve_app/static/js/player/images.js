@@ -1,54 +1,81 @@
-// Drawing one step of an image column, whatever its layout.
+// Drawing one step of a column of pictures.
 
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
+import { layoutOf } from "./layouts.js";
+import { EXACT, scale } from "./scales.js";
 
-const MOST_TILES = 12;
+const DARKEST_READING = 40; // which leaves black to the holes
+const SMALLEST_SMOOTHED = 200;
 
-/** The sizes, and the distance in values between neighbouring pixels and between channels. */
-function layoutOf(shape) {
-  if (shape.length === 2)
-    return { height: shape[0], width: shape[1], channels: 1, pixelStride: 1, channelStride: 0 };
-  if (shape[2] <= 4 && shape[0] > 4) {
-    return { height: shape[0], width: shape[1], channels: shape[2], pixelStride: shape[2], channelStride: 1 };
-  }
-  return {
-    height: shape[1],
-    width: shape[2],
-    channels: shape[0],
-    pixelStride: 1,
-    channelStride: shape[1] * shape[2],
-  };
-}
-
-/** Each tile's red, green and blue channel. Threes are colour, as in stacked frames; the rest are grey. */
-function tilesOf({ channels, pixelStride }) {
-  if (pixelStride === 4)
-    return [
-      [0, 1, 2],
-      [3, 3, 3],
-    ]; // colour, then depth or alpha
-  const colour = channels % 3 === 0;
-  const length = Math.min(colour ? channels / 3 : channels, MOST_TILES);
-  return Array.from({ length }, (_, i) => (colour ? [3 * i, 3 * i + 1, 3 * i + 2] : [i, i, i]));
-}
-
-/** Gives an element, and `draw(values, row)` for a page of the column. */
+/** Gives an element, its `aspect` of width to height, and `draw(page, step)`. */
 export function screen(column) {
-  const layout = layoutOf(column.shape);
-  const { width, height, pixelStride, channelStride } = layout;
-  const tiles = tilesOf(layout);
+  const layout = layoutOf(column);
+  const { width, height, tiles, allTiles } = layout;
   const canvases = tiles.map(() => h("canvas", { width, height, role: "img", "aria-label": column.name }));
+  const across = tiles.length <= 3 ? tiles.length : Math.ceil(Math.sqrt(tiles.length));
+  const grid = h(width < SMALLEST_SMOOTHED ? "div.coarse" : "div", {}, canvases);
+  grid.style.setProperty("--across", across);
+  const note = h("span.stretch");
   const image = new ImageData(width, height);
-  const pixels = image.data.fill(255);
+  image.data.fill(255);
 
-  const draw = (values, row) => {
-    tiles.forEach((channels, tile) => {
-      channels.forEach((channel, component) => {
-        let from = row * column.width + channel * channelStride;
-        for (let to = component; to < pixels.length; to += 4, from += pixelStride) pixels[to] = values[from];
-      });
-      canvases[tile].getContext("2d").putImageData(image, 0, 0);
+  // Colour and depth in one column have a scale each, and the frames of a stack share one.
+  const kinds = [3, 1].map((count) => tiles.filter((tile) => tile.length === count));
+  const groups = kinds.filter((kind) => kind.length);
+  let measured = {};
+
+  function measure({ episode, start, stop }, values) {
+    if (episode !== measured.episode)
+      measured = { episode, scales: groups.map((group) => scale(column, layout, group)) };
+    if (start === measured.start && stop === measured.stop) return;
+    Object.assign(measured, { start, stop, ranges: measured.scales.map((widen) => widen(values)) });
+    const notes = [
+      ...measured.ranges.map(describe),
+      allTiles > tiles.length && `the first ${tiles.length} of ${allTiles} planes`,
+    ];
+    fill(note, notes.filter(Boolean).join("; "));
+  }
+
+  function draw(page, step) {
+    const values = page.arrays.get(column.field);
+    measure(page, values);
+    const row = values.subarray((step - page.start) * column.width);
+    tiles.forEach((tile, i) => {
+      const range = measured.ranges[groups.findIndex((group) => group.includes(tile))];
+      const paint = range === EXACT ? copyPixels : stretchPixels;
+      paint(image.data, row, tile, layout.pixelStride, range);
+      canvases[i].getContext("2d", { alpha: false }).putImageData(image, 0, 0);
     });
+  }
+
+  return {
+    element: h("figure.screen", {}, grid, h("figcaption", {}, h("span", {}, column.name), note)),
+    aspect: (across * width) / (Math.ceil(tiles.length / across) * height),
+    draw,
   };
-  return { element: h("figure.screen", {}, h("figcaption", {}, column.name), h("div", {}, canvases)), draw };
+}
+
+function describe({ low, high }) {
+  const text = (value) => Number(value.toPrecision(10)); // without the noise of rounding to a unit
+  return (low !== EXACT.low || high !== EXACT.high) && `values ${text(low)} to ${text(high)}, stretched`;
+}
+
+/** The quick way for bytes. It writes a pixel at once, in the little-endian order that frames also assume. */
+function copyPixels(bytes, row, [red, green = red, blue = red], stride) {
+  const pixels = new Int32Array(bytes.buffer);
+  for (let to = 0, from = 0; to < pixels.length; to++, from += stride)
+    pixels[to] = row[from + red] | (row[from + green] << 8) | (row[from + blue] << 16) | (255 << 24);
+}
+
+/** The bytes of an image clamp and round whatever they are given. */
+function stretchPixels(bytes, row, [red, green = red, blue = red], stride, { low, high, isHole }) {
+  const darkest = isHole ? DARKEST_READING : 0;
+  const gain = (255 - darkest) / (high - low);
+  const level = (value) =>
+    !Number.isFinite(value) || isHole?.(value) ? 0 : darkest + Math.max(0, value - low) * gain;
+  for (let to = 0, from = 0; to < bytes.length; to += 4, from += stride) {
+    const first = (bytes[to] = level(row[from + red]));
+    bytes[to + 1] = green === red ? first : level(row[from + green]);
+    bytes[to + 2] = blue === red ? first : level(row[from + blue]);
+  }
 }
