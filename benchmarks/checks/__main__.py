@@ -13,6 +13,7 @@ USUAL = (
     "trainers",
     "gathering",
     "sampling",
+    "episodes",
     "goals",
     "buffers",
     "imports",

@@ -12,6 +12,11 @@ from harness import eventually
 NO_RATE = "\N{EN DASH}"
 
 
+def still(count):
+    """Steps for a buffer, in which nothing moves."""
+    return steps(np.zeros((count, 2)), next_observations=np.zeros((count, 2)), actions=np.zeros(count, int))
+
+
 def delete(page):
     """Gives the question that was asked."""
     questions = []
@@ -98,15 +103,13 @@ def test_a_buffer_shows_its_present_settings_its_waiting_steps_and_its_warnings(
 
     client.delete_buffer(name)
     buffer = client.create_buffer(name, 70, complete_episodes_only=True, alpha=0.5)
-    buffer.add(**steps(np.zeros((7, 2)), next_observations=np.zeros((7, 2))))
+    buffer.add(**still(7))
     expect(settings).to_contain_text("capacity70")
     expect(page.locator(".page-title")).to_contain_text("prioritized")
     expect(tile(page, "Waiting")).to_have_text("7")
 
     with pytest.warns(replayserve.BufferWarning):
-        buffer.add(
-            **steps(np.zeros((25, 2)), next_observations=np.zeros((25, 2)), rewards=np.full(25, np.nan))
-        )
+        buffer.add(**still(25) | {"actions": np.full(25, -1)})
     expect(page.locator("main .notice.warn")).to_contain_text([buffer.info.warnings[0]["message"]])
     run_snippet(page)
     assert capsys.readouterr().out.startswith("(256, 1)")

@@ -26,13 +26,16 @@ Endpoint = Callable[[str, Request], Awaitable[Response]]
 _REQUEST_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 _NAMED_ROUTE = re.compile(r"(/v1/\w+/)([^/]+)(/\w+)")
 _METHODS = ("GET", "POST", "PUT", "DELETE", "HEAD")
+_WRITES = ("PUT", "DELETE")
 _MOST_QUERY_OPTIONS = 100  # FastAPI's parsing time is quadratic in their number
 _FREQUENT = (
     "/healthz",
     "/readyz",
     "/metrics",
     "/v1/datasets",
+    "/v1/datasets/{name}",
     "/v1/buffers",
+    "/v1/buffers/{name}",
     "/v1/rates",
     "/v1/datasets/{name}/storage/bytes",
 )
@@ -117,7 +120,7 @@ class Middleware:
         if "batches" in scope:  # counted here, once the client has them
             self._context.metrics.count_batches(*scope["batches"])
         # Trainers, probes and the dashboard ask many times a second, and the SDK waits in short requests.
-        routine = status < 400 and ("direct_route" in scope or route in _FREQUENT)
+        routine = status < 400 and ("direct_route" in scope or (route in _FREQUENT and method not in _WRITES))
         routine |= "wait_ran_out" in scope
         level = logging.DEBUG if routine else logging.INFO
         if logger.isEnabledFor(level):

@@ -5,7 +5,8 @@ import { fill, h } from "../dom.js";
 import { following } from "../following.js";
 import * as format from "../format.js";
 import { clientCall, copyableCode, datasetCalls } from "../python.js";
-import { button, card, failure } from "../widgets.js";
+import { saveForm } from "../transfers/saving.js";
+import { button, card } from "../widgets.js";
 
 function describe({ ticked, excluded, listed }) {
   if (ticked.length)
@@ -29,7 +30,7 @@ export function viewCard(dataset, curation, mayWrite) {
     unmark.hidden = now.ticked.length + now.excluded.length === 0;
     fill(code, `import replayserve\n\ndataset = ${clientCall()}${datasetCalls(dataset.info, now.recipes)}`);
   });
-  const save = mayWrite && saveForm(dataset, curation);
+  const save = mayWrite && saveForm(dataset.info, () => curation.now().view);
   return card("View", copy, h("div.stack", {}, h("div.controls", {}, words, unmark), code, save));
 }
 
@@ -50,45 +51,4 @@ export function foreignMarksNotice(dataset, curation) {
   });
   curation.follow(({ markedOn }) => check(markedOn));
   return element;
-}
-
-function saveForm(dataset, curation) {
-  const { info } = dataset;
-  const suggestion = `${info.name.slice(0, 120)}-curated`;
-  const name = h("input", {
-    value: suggestion,
-    required: true,
-    "aria-label": "New dataset's name",
-    spellcheck: "false",
-  });
-  const submit = h("button", {}, "Save as dataset");
-  const status = h("div", { role: "status" });
-  let saving = null;
-
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (saving) return;
-    saving = new AbortController();
-    const cancel = button("Cancel", () => (saving.abort(), submit.focus()));
-    fill(status, h("div.notice", {}, `Saving ${name.value}…`, cancel));
-    try {
-      const json = { name: name.value, view: curation.now().view, fingerprint: info.pin };
-      const path = `${datasetPath(info.name)}/copy`;
-      const saved = await (await request(path, { method: "POST", json, signal: saving.signal })).json();
-      const link = h("a", { href: `#/datasets/${saved.name}` }, saved.name);
-      fill(
-        status,
-        h(
-          "p.notice",
-          {},
-          h("span", {}, `Saved ${format.counted(saved.total_episodes, "episode")} as `, link, "."),
-        ),
-      );
-    } catch (error) {
-      fill(status, !saving.signal.aborted && failure(error));
-    }
-    saving = null;
-  }
-
-  return h("form.stack", { onsubmit }, h("div.controls.save", {}, name, submit), status);
 }
