@@ -82,6 +82,12 @@ def test_stalled_requests_are_ended_and_store_nothing(limited):
     assert limited.http("GET", "/v1/datasets/stalled").status == 404
 
 
+def test_a_link_that_is_never_fetched_expires_with_its_file(limited):
+    link = limited.http("GET", "/v1/datasets/pendulum/export-link").json["link"]
+    eventually(lambda: not list((limited.store / "scratch").glob("replayserve-work-*")))
+    assert "expired" in limited.http("GET", f"/{link}").json["detail"]
+
+
 def test_a_reader_that_takes_too_long_is_stopped(serve, tmp_path):
     client = serve("--set=parse_seconds=0.01").client()
     with pytest.raises(replayserve.TooLarge, match="parse_seconds"):

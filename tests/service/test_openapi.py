@@ -10,7 +10,7 @@ from replayserve import frame
 
 
 def test_schemathesis_finds_no_server_error(serve, tmp_path):
-    server = serve("--demo")
+    server = serve("--demo", "--set=shutdown_seconds=0.5")  # it would wait for links that nobody fetches
     client = server.client()
     # Real names, or nearly every request would end at a 404.
     client.dataset("pendulum").view(episodes=[0, 1]).copy("target")

@@ -89,12 +89,17 @@ function rolePicker(role, runs, byName, { names, describe, tick }) {
   const tickShown = (isOn) => () => tick(shown().flat(), isOn);
   const element = h(
     "details",
-    { name: "role", "aria-label": role, ontoggle: relist },
+    { name: "role", "aria-label": role, ontoggle },
     h("summary", {}, h("strong", {}, role), " ", current),
     h("div.controls", {}, filter, button("All", tickShown(true)), button("None", tickShown(false))),
     list,
   );
   let boxes = [];
+
+  function ontoggle() {
+    relist();
+    if (element.open) element.scrollIntoView({ block: "nearest" });
+  }
 
   function shown() {
     const text = filter.value.toLowerCase();
@@ -135,5 +140,5 @@ function rolePicker(role, runs, byName, { names, describe, tick }) {
 function kindOf(run, byName) {
   if (run.length > 1) return format.counted(run.length, "column");
   const { dtype, shape } = byName.get(run[0]);
-  return dtype ? `${dtype}, ${format.shape(shape)}` : "";
+  return dtype ? `${dtype} [${shape.join(", ")}]` : "";
 }

@@ -6,7 +6,7 @@ import * as format from "../format.js";
 import { openNotice } from "./notices.js";
 import { button } from "../widgets.js";
 
-const LOSSY_ADVICE = /\bSet lossy\b/;
+const LOSSY_ADVICE = / Set lossy\b.*/;
 
 /** The notice of each export, by what it exports, so that a second click does not start it twice. */
 const begun = new Map();
@@ -36,14 +36,14 @@ export function startExport(shown, formatName, view, opener) {
         await getJson(path, { query: { fingerprint: shown.pin }, signal }); // refused unless it only grew
         return askAboutGrowth(latest, lossy);
       }
-      const query = { format: formatName, lossy, view: view && JSON.stringify(view), fingerprint: info.pin };
+      const query = { format: formatName, lossy, view, fingerprint: info.pin };
       save(await getJson(`${path}/export-link`, { query, signal }));
     } catch (error) {
       if (signal.aborted) return;
       if (lossy || !LOSSY_ADVICE.test(error.message)) {
         return notice.end("bad", `${shown.name} was not exported: ${explain(error)}`);
       }
-      notice.end("warn", error.message, offer("Export anyway (lossy)", info, true));
+      notice.end("warn", error.message.replace(LOSSY_ADVICE, ""), offer("Export anyway (lossy)", info, true));
     } finally {
       state.isRunning = false;
     }

@@ -30,7 +30,7 @@ export function exportCard(dataset, formats, currentView) {
   }
 
   describe();
-  dataset.events?.addEventListener("viewchange", describe);
+  dataset.events.addEventListener("viewchange", describe);
   return card("Export", null, h("div.stack", {}, subject, h("div.controls", {}, buttons), commandLine));
 }
 

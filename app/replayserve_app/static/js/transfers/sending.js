@@ -3,6 +3,10 @@
 import { Refusal, address, datasetPath, request } from "../api.js";
 import { authorization } from "../token.js";
 
+const LONGEST_ADDRESS = 8000; // what nginx takes by default
+const TOO_LONG =
+  'The options are too long for an address. Use globs in the option columns, such as "state_*".';
+
 let running = 0;
 const warnOfLeaving = (event) => event.preventDefault();
 
@@ -11,12 +15,19 @@ export async function upload(name, file, { query, signal, onProgress }) {
   if (running++ === 0) addEventListener("beforeunload", warnOfLeaving);
   try {
     // A browser shows a refusal only once it has sent the whole file, so the server is asked first.
-    const check = { method: "POST", query: { ...query, nbytes: file.size }, signal };
-    await request(`${datasetPath(name)}/check-upload`, check);
+    await check(`${datasetPath(name)}/check-upload`, { ...query, nbytes: file.size }, signal);
     signal.throwIfAborted();
     return JSON.parse(await put(address(datasetPath(name), query), file, signal, onProgress));
   } finally {
     if (--running === 0) removeEventListener("beforeunload", warnOfLeaving);
+  }
+}
+
+async function check(path, query, signal) {
+  try {
+    await request(path, { method: "POST", query, signal });
+  } catch (error) {
+    throw !error.problem && address(path, query).length > LONGEST_ADDRESS ? new Error(TOO_LONG) : error;
   }
 }
 

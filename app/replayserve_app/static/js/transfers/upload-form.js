@@ -1,5 +1,6 @@
 // One upload: its form, and what becomes of it. While its dialog is closed, a notice stands in for that.
 
+import { showAgain } from "../address.js";
 import { columnChooser } from "./column-chooser.js";
 import { fill, h } from "../dom.js";
 import * as format from "../format.js";
@@ -181,5 +182,5 @@ function progressOf(file) {
 /** Not by setting location.hash, which does nothing on the page of a dataset that was just replaced. */
 function visit(name) {
   history.pushState(null, "", `#/datasets/${name}`);
-  dispatchEvent(new HashChangeEvent("hashchange"));
+  showAgain();
 }
