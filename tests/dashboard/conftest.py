@@ -1,4 +1,7 @@
-"""A real headless browser: Chromium or, with DASHBOARD_BROWSER=firefox, Firefox."""
+"""A real headless browser: Chromium or, with DASHBOARD_BROWSER=firefox, Firefox.
+
+Playwright 1.65 and later send a command that Firefox 157 does not know, so use 1.64 for that.
+"""
 
 import os
 import shutil

@@ -22,5 +22,7 @@ export function following(element, pageSignal, build) {
     element.ariaBusy = false;
   }
 
-  return (input) => shown === (shown = JSON.stringify(input)) || run(input);
+  return async (input) => {
+    if (shown !== (shown = JSON.stringify(input))) await run(input);
+  };
 }

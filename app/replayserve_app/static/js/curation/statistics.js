@@ -33,14 +33,16 @@ export function viewStatistics(dataset, curation) {
     );
   });
 
-  // Reading every observation takes far longer, so nothing else waits for it.
-  const showColumns = following(columns, dataset.signal, async (view, signal) =>
-    columnsCard(info, await dataset.json("stats", { view }, signal).catch(unlessEmpty)),
-  );
+  // Reading every observation takes far longer, so it begins only when the histograms are there.
+  let plotting;
+  const showColumns = following(columns, dataset.signal, async (view, signal) => {
+    await plotting;
+    return columnsCard(info, await dataset.json("stats", { view }, signal).catch(unlessEmpty));
+  });
 
   showCounts(curation.now().view ? {} : info);
   curation.follow(({ view }) => {
-    showPlots(view);
+    plotting = showPlots(view);
     showColumns(view);
   });
   return { episodes, transitions, histograms: plots, columns };
