@@ -47,7 +47,7 @@ def visit(browser):
                 complaints.append(message.text)
 
         def on_request(request):
-            if not request.url.startswith((f"{server.url}/", f"blob:{server.url}/", "data:")):
+            if not request.url.startswith((f"{server.url}/", "data:")):
                 complaints.append(f"a request left the server: {request.url}")
 
         pages.append(page := browser.new_page(**options))
