@@ -34,7 +34,8 @@ export function bytes(value) {
   return `${(value / 1000 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
-export const rate = (value) => (value ? (value < 10 ? value.toFixed(1) : count(value)) : MISSING);
+export const rate = (value) =>
+  value ? (value < 100 ? String(Number(value.toPrecision(3))) : count(value)) : MISSING;
 
 export const byteRate = (value) => (value ? `${bytes(value)}/s` : MISSING);
 

@@ -4,12 +4,8 @@ import { getJson } from "./api.js";
 
 const NONE = { batches: 0, bytes: 0, added: 0 };
 
-let rates = new Map();
-
-export async function scrape(signal) {
-  const listing = await getJson("v1/rates", { signal });
-  rates = new Map(listing.rates.map((entry) => [`${entry.kind} ${entry.name}`, entry]));
+/** Resolves to `ratesOf(kind, name)`, which gives rates per second. `kind` is "dataset" or "buffer". */
+export async function fetchRates(signal) {
+  const { rates } = await getJson("v1/rates", { signal });
+  return (kind, name) => rates.find((entry) => entry.kind === kind && entry.name === name) ?? NONE;
 }
-
-/** Per second, as of the last scrape. `kind` is "dataset" or "buffer". */
-export const ratesOf = (kind, name) => rates.get(`${kind} ${name}`) ?? NONE;

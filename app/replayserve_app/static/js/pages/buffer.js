@@ -3,7 +3,7 @@
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../poll.js";
-import { ratesOf, scrape } from "../rates.js";
+import { fetchRates } from "../rates.js";
 import { card, loading, pageTitle, pairs, rate, tiles } from "../widgets.js";
 import { columnsCard, warningNotices } from "./details.js";
 import { bufferLoop, snippetCard } from "./snippets.js";
@@ -21,8 +21,7 @@ const SETTINGS = [
   "durable",
 ];
 
-function figures(info) {
-  const rates = ratesOf("buffer", info.name);
+function figures(info, rates) {
   return tiles([
     ["Steps", format.count(info.size)],
     ...(info.complete_episodes_only ? [["Waiting", format.count(info.waiting)]] : []),
@@ -50,14 +49,17 @@ export function bufferPage({ name, signal }) {
   const [content, snippet] = [h("div.stack", {}, loading()), snippetCard()];
   snippet.element.hidden = true;
   poll(signal, async (signal) => {
-    const [{ info, unavailable }] = await Promise.all([lookUp("buffers", name, signal), scrape(signal)]);
+    const [{ info, unavailable }, ratesOf] = await Promise.all([
+      lookUp("buffers", name, signal),
+      fetchRates(signal),
+    ]);
     snippet.element.hidden = !info;
     if (!info) return patch(content, unavailablePage("Replay buffers", name, unavailable));
     snippet.show(bufferLoop(info));
     patch(
       content,
       pageTitle("Replay buffers", name, [info.alpha == null ? "uniform" : "prioritized", info.device]),
-      figures(info),
+      figures(info, ratesOf("buffer", name)),
       h("div.stack", {}, waitingNotice(info), warningNotices(info.warnings)),
       h("div.halves", {}, settingsCard(info), columnsCard(info)),
     );

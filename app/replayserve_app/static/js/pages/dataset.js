@@ -9,7 +9,7 @@ import { foreignMarksNotice, viewCard } from "../curation/view-card.js";
 import { fill, h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../poll.js";
-import { ratesOf, scrape } from "../rates.js";
+import { fetchRates } from "../rates.js";
 import { exportCard } from "../transfers/exports.js";
 import { button, failure, loading, pageTitle, rate, tiles } from "../widgets.js";
 import { attributesCard, warningNotices } from "./details.js";
@@ -21,16 +21,19 @@ export function datasetPage({ name, server, signal }) {
   const trouble = h("div");
   let update = null;
   poll(signal, async (pollSignal) => {
-    const [found] = await Promise.all([lookUp("datasets", name, pollSignal), scrape(pollSignal)]);
+    const [found, ratesOf] = await Promise.all([
+      lookUp("datasets", name, pollSignal),
+      fetchRates(pollSignal),
+    ]);
     if (found.info) update ??= showDataset(page, pinned(found.info, signal), server);
-    if (update) return update(found);
+    if (update) return update(found, ratesOf("dataset", name));
     const remove = server.may_write && deleteButton(name, "unavailable", trouble);
     patch(page, unavailablePage("Datasets", name, found.unavailable, remove, trouble));
   });
   return page;
 }
 
-/** Fills `page`, and gives a function that takes each later result of `lookUp`. */
+/** Fills `page`, and gives a function that takes each result of `lookUp`, and the rates. */
 function showDataset(page, dataset, server) {
   const { info } = dataset;
   const curation = curationOf(dataset);
@@ -67,8 +70,7 @@ function showDataset(page, dataset, server) {
     h("div.halves", {}, h("div.stack", {}, snippet.element, attributesCard(info)), statistics.columns),
   );
 
-  return (found) => {
-    const rates = ratesOf("dataset", info.name);
+  return (found, rates) => {
     fill(batchRate, format.rate(rates.batches));
     fill(byteRate, format.byteRate(rates.bytes));
     patch(change, found.info?.pin !== info.pin && changeNotice(info, found));

@@ -4,7 +4,7 @@ import { getJson, serverUrl } from "../api.js";
 import { fill, h, patch } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../poll.js";
-import { ratesOf, scrape } from "../rates.js";
+import { fetchRates } from "../rates.js";
 import { chooseFile } from "../transfers/upload.js";
 import { button, card, empty, loading, rate, table } from "../widgets.js";
 import { stateBadge } from "./unavailable.js";
@@ -39,8 +39,7 @@ function nameCell(kind, { name, warnings }) {
   ];
 }
 
-function datasetCells(info) {
-  const rates = ratesOf("dataset", info.name);
+function datasetCells(info, rates) {
   return [
     nameCell("dataset", info),
     info.format,
@@ -53,8 +52,7 @@ function datasetCells(info) {
   ];
 }
 
-function bufferCells(info) {
-  const rates = ratesOf("buffer", info.name);
+function bufferCells(info, rates) {
   return [
     nameCell("buffer", info),
     [
@@ -88,19 +86,21 @@ export function overviewPage({ server, signal }) {
     : "replayserve serve FILE";
   const createOne = 'client.create_buffer("online", 1_000_000)';
   poll(signal, async (signal) => {
-    const [stored, live] = await Promise.all([
+    const [stored, live, ratesOf] = await Promise.all([
       getJson("v1/datasets", { signal }),
       getJson("v1/buffers", { signal }),
-      scrape(signal),
+      fetchRates(signal),
     ]);
+    const datasetRows = stored.datasets.map((info) => datasetCells(info, ratesOf("dataset", info.name)));
+    const bufferRows = live.buffers.map((info) => bufferCells(info, ratesOf("buffer", info.name)));
     patch(
       datasets,
-      listing("dataset", DATASET_COLUMNS, stored.datasets.map(datasetCells), stored.unavailable) ??
+      listing("dataset", DATASET_COLUMNS, datasetRows, stored.unavailable) ??
         empty("No datasets yet", h("code", {}, serveOne)),
     );
     patch(
       buffers,
-      listing("buffer", BUFFER_COLUMNS, live.buffers.map(bufferCells), live.unavailable) ??
+      listing("buffer", BUFFER_COLUMNS, bufferRows, live.unavailable) ??
         empty("No replay buffers", server.may_write && h("code", {}, createOne)),
     );
   });
