@@ -1,6 +1,8 @@
 // Numbers and shapes as text. The server sends null for what is not finite.
 
 const MISSING = "–";
+// Making a format takes far longer than using one, and the player shows dozens of numbers in each frame.
+const FOUR_DIGITS = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
 
 export const count = (value) => (value == null ? MISSING : Math.round(value).toLocaleString("en-US"));
 
@@ -10,7 +12,7 @@ export function number(value) {
   if (!Number.isFinite(value)) return MISSING;
   const size = Math.abs(value);
   if (size >= 1e9 || (size > 0 && size < 1e-3)) return value.toExponential(1);
-  return size >= 1000 ? count(value) : value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
+  return size >= 1000 ? count(value) : FOUR_DIGITS.format(value);
 }
 
 /** With enough digits to tell close values apart, as in a sorted list. */
