@@ -62,3 +62,11 @@ def test_steps_are_read_by_names_with_commas_and_spaces(server, client, name):
         refusal = server.http("GET", path + junk).json
         assert refusal["code"] == "invalid_request"
         assert "field_list must be a JSON list" in refusal["detail"]
+
+
+def test_steps_are_compressed_only_if_that_saves_enough(server, client, name):
+    images = np.random.default_rng(0).integers(0, 32, (8, 128, 128, 3), np.uint8)  # five bits in each byte
+    client.create(name, **file_f(observations=images))
+    for query, encoding in [("", "zstd"), ("min_saving=0.5", None)]:
+        reply = server.http("GET", f"/v1/datasets/{name}/steps?{query}", headers={"Accept-Encoding": "zstd"})
+        assert (reply.status, reply.headers["content-encoding"]) == (200, encoding)

@@ -24,7 +24,7 @@ _HAS_NO_SPARE_CORE = CORES <= 2
 _IDLE_BYTES, _SCALE_WHEN_IDLE = 32 << 20, 10
 
 _SAMPLES, _SAMPLE_BYTES = 15, 8 << 10
-_LARGEST_SHARE = 0.85  # of its size, that a reply may keep for compression to be worth its time
+MIN_SAVING = 0.15  # the share of a reply that compression must save to be worth its time
 
 _WRITE_BUFFER_BYTES = 64 << 10  # what a transport holds before it makes a sender wait
 _ACCEPTS_ZSTD = re.compile(rb"\bzstd\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
@@ -34,13 +34,13 @@ _FRAME_TYPE = b"content-type", frame.MEDIA_TYPE.encode()
 class FrameReply(Response):
     media_type = frame.MEDIA_TYPE
 
-    def __init__(self, content: Any, *, compress: bool = False):
+    def __init__(self, content: Any, *, compress: bool = False, min_saving: float = MIN_SAVING):
         """`content` is bytes or a uint8 array, which is sent without a copy."""
         self.status_code, self.background = 200, None
         self.body = memoryview(content)
         self.nbytes = len(self.body)
         self.raw_headers = [_FRAME_TYPE]
-        if compress and _shrinks(self.body):
+        if compress and _shrinks(self.body, min_saving):
             self.body = zstandard.compress(self.body, 1)
             self.raw_headers += [(b"content-encoding", b"zstd"), (b"vary", b"accept-encoding")]
         self.raw_headers.append((b"content-length", b"%d" % len(self.body)))
@@ -56,13 +56,13 @@ class FrameReply(Response):
             await self.background()
 
 
-def _shrinks(body: memoryview) -> bool:
+def _shrinks(body: memoryview, min_saving: float) -> bool:
     """Whether compressing would pay, judged by evenly spaced samples. Noisy frames barely shrink."""
     starts = range(0, len(body), max(_SAMPLE_BYTES, len(body) // _SAMPLES))
     if len(starts) < _SAMPLES:  # it is so small that the trial would cost as much as the work
         return True
     samples = b"".join(body[start : start + _SAMPLE_BYTES] for start in starts)
-    return len(zstandard.compress(samples, 1)) <= len(samples) * _LARGEST_SHARE
+    return len(zstandard.compress(samples, 1)) <= len(samples) * (1 - min_saving)
 
 
 def is_quick(request: Request, nbytes: int, rows: float) -> bool:
@@ -73,7 +73,12 @@ def is_quick(request: Request, nbytes: int, rows: float) -> bool:
 
 
 async def frame_reply(
-    request: Request, render: Callable[[], Any], nbytes: int, *, quick: bool = False
+    request: Request,
+    render: Callable[[], Any],
+    nbytes: int,
+    *,
+    quick: bool = False,
+    min_saving: float = MIN_SAVING,
 ) -> FrameReply:
     """Reply with the frame that `render` makes. Its size, about `nbytes`, must have been admitted.
 
@@ -85,7 +90,9 @@ async def frame_reply(
         context.admission.running.reserve(request.scope, nbytes)
     elif quick:
         return FrameReply(render())
-    reply = await context.service.gather(lambda: FrameReply(render(), compress=compress))
+    reply = await context.service.gather(
+        lambda: FrameReply(render(), compress=compress, min_saving=min_saving)
+    )
     # Encoded rows and compression make a reply smaller than was admitted, and others can use the difference.
     budget, spare = context.admission.running, nbytes * (1 + compress) - len(reply.body)
     if 0 < spare <= budget.held(request.scope):

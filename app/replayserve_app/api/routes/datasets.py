@@ -15,7 +15,7 @@ from ...sampling.views import View
 from ...stopping import run_until
 from ..context import context_of, service_of
 from ..openapi import FRAME, DatasetInfo, DatasetList, EpisodeList, Name, ViewQuery
-from ..replies import FrameReply, frame_reply, json_reply
+from ..replies import MIN_SAVING, FrameReply, frame_reply, json_reply
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
@@ -57,6 +57,12 @@ class StepsQuery(ViewQuery):
     )
     field_list: str | None = Field(
         None, description="More names, as a JSON list. These may have commas, or spaces at their ends."
+    )
+    min_saving: float = Field(
+        MIN_SAVING,
+        ge=0,
+        le=1,
+        description="The share of a large reply that compression must save to be used.",
     )
 
     def names(self) -> list[str]:
@@ -151,4 +157,4 @@ async def _send_excerpt(request: Request, name: str, query: StepsQuery, episode:
     view = await queried_view(request, name, query)
     excerpt = excerpts.Excerpt(view, episode, query.start, query.stop, query.names())
     context_of(request).admission.admit(request, excerpt.nbytes, len(excerpt.steps))
-    return await frame_reply(request, excerpt.render, excerpt.nbytes)
+    return await frame_reply(request, excerpt.render, excerpt.nbytes, min_saving=query.min_saving)
