@@ -5,6 +5,7 @@ import { layoutOf } from "./layouts.js";
 import { EXACT, scale } from "./scales.js";
 
 const DARKEST_READING = 40; // which leaves black to the holes
+const OPAQUE = 255 << 24;
 const SMALLEST_SMOOTHED = 200;
 
 /** Gives an element, its `aspect` of width to height, and `draw(page, step)`. */
@@ -63,8 +64,17 @@ function describe({ low, high }) {
 /** The quick way for bytes. It writes a pixel at once, in the little-endian order that frames also assume. */
 function copyPixels(bytes, row, [red, green = red, blue = red], stride) {
   const pixels = new Int32Array(bytes.buffer);
-  for (let to = 0, from = 0; to < pixels.length; to++, from += stride)
-    pixels[to] = row[from + red] | (row[from + green] << 8) | (row[from + blue] << 16) | (255 << 24);
+  const done = stride === 3 && green !== red ? copyPackedColour(pixels, row, red) : 0;
+  for (let to = done, from = done * stride; to < pixels.length; to++, from += stride)
+    pixels[to] = row[from + red] | (row[from + green] << 8) | (row[from + blue] << 16) | OPAQUE;
+}
+
+/** Cameras' usual layout is read a pixel at once too. The last has no fourth byte, so this gives how many it did. */
+function copyPackedColour(pixels, row, start) {
+  const words = new DataView(row.buffer, row.byteOffset + start);
+  const count = pixels.length - 1;
+  for (let i = 0; i < count; i++) pixels[i] = words.getInt32(3 * i, true) | OPAQUE;
+  return count;
 }
 
 /** The bytes of an image clamp and round whatever they are given. */

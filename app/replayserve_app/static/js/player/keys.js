@@ -4,7 +4,7 @@ const TAKES_ARROWS = "textarea, select, input:not([type=checkbox], [type=button]
 const TAKES_SPACE = "button, summary, input, [role=button], [role=checkbox]";
 const LONG_STRIDE = 10;
 
-/** Until `signal` aborts, and whenever the player's `element` is in the page. */
+/** Until `signal` aborts, and whenever the player's `element` is shown. */
 export function listenToKeys(element, slider, actions, signal) {
   function actionOf({ key, shiftKey, repeat, target }) {
     const control = target === slider ? element : target;
@@ -28,7 +28,7 @@ export function listenToKeys(element, slider, actions, signal) {
 
   function onKey(event) {
     if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey) return;
-    if (!element.isConnected || document.querySelector("dialog[open]")) return;
+    if (!element.isConnected || element.closest("[hidden]") || document.querySelector("dialog[open]")) return;
     const action = actionOf(event);
     if (!action) return;
     event.preventDefault();

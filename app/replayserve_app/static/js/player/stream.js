@@ -4,6 +4,7 @@ const BYTES_AHEAD = 48 << 20;
 const MOST_PAGES_AHEAD = 6;
 const PAGES_BEHIND = 2;
 const MOST_REQUESTS = 2; // the server prepares one page while another travels
+const MIN_SAVING = 0.5; // compressing a real camera saves less, and takes half as long as decoding its video
 const TOO_LARGE = 413;
 
 /**
@@ -37,7 +38,7 @@ export function stream(dataset, episode, columns, { first, later = first }, sign
       else stop = Math.min(stop, other.start);
     }
     const page = { episode: episode.index, start, stop, arrays: null, request: new AbortController() };
-    const query = { start, stop, field_list: names };
+    const query = { start, stop, field_list: names, min_saving: MIN_SAVING };
     page.arrival = dataset.arrays(`episodes/${episode.index}`, query, page.request.signal).then((arrays) => {
       page.arrays = arrays;
       readAhead();
