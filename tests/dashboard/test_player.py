@@ -33,6 +33,16 @@ MOUNT = """async ([name, attributes]) => {
   await viewer.show(0, 0);
 }"""
 
+# Playwright does not hear from Firefox that a request which it holds was cancelled.
+NOTE_CANCELLED = """() => {
+  const send = fetch;
+  window.cancelled = [];
+  window.fetch = (url, options) => send(url, options).catch((error) => {
+    if (error.name === "AbortError") cancelled.push(new URL(url, location).href);
+    throw error;
+  });
+}"""
+
 
 def blank_page(visit, server, *refusals):
     page = visit(server, "/#/datasets/none", refusals=[404, *refusals])
@@ -67,6 +77,7 @@ def test_nested_wide_and_long_columns_are_plotted(visit, server, client, name):
     page = visit(server, f"/#/datasets/{name}")
     go_to_step(page, 5501)
     expect(readings(page, "observations/arm/1")).to_have_text("-1.25")
+    expect(page.locator(".plot .note").first).to_have_text("steps 5,000 to 5,999")
     page.get_by_label("Dimensions of observations/arm/0").select_option("8 to 9")
     expect(readings(page, "observations/arm/0")).to_have_text(["5,509", "5,510"])
     expect(page.get_by_role("row", name="observations/arm/0")).to_contain_text("6,008")
@@ -193,8 +204,8 @@ def test_playback_keeps_time_and_streams_what_is_wanted(visit, server, client, n
     client.create(name, **steps(images, terminals=np.arange(count) == count - 1))
     page = blank_page(visit, server, 503)
     stop_clock(page)
-    held, cancelled = [], []
-    page.on("requestfailed", lambda request: cancelled.append(request))
+    page.evaluate(NOTE_CANCELLED)
+    held = []
     for_pictures = re.compile("field_list=%5B%22observations")
     page.route(
         for_pictures, lambda route: held.append(route) if steps_of(route.request).start else route.continue_()
@@ -228,8 +239,8 @@ def test_playback_keeps_time_and_streams_what_is_wanted(visit, server, client, n
 
     until(lambda: len(held) == 3)
     page.get_by_label("Step", exact=True).fill("2900")
-    until(lambda: len(held) == 4 and len(cancelled) == 2)
-    assert {request.url for request in cancelled} == {route.request.url for route in held[1:3]}
+    until(lambda: len(held) == 4 and len(page.evaluate("cancelled")) == 2)
+    assert set(page.evaluate("cancelled")) == {route.request.url for route in held[1:3]}
     assert steps_of(held[3].request) == range(2880, 2944)
     held[3].fulfill(status=503, body=json.dumps({"detail": "too busy"}))
     expect(page.locator(".viewer").get_by_role("alert")).to_contain_text("too busy")

@@ -16,7 +16,7 @@ export function screen(column) {
   const across = tiles.length <= 3 ? tiles.length : Math.ceil(Math.sqrt(tiles.length));
   const grid = h(width < SMALLEST_SMOOTHED ? "div.coarse" : "div", {}, canvases);
   grid.style.setProperty("--across", across);
-  const note = h("span.stretch");
+  const note = h("span.note");
   const image = new ImageData(width, height);
   image.data.fill(255);
 
@@ -50,11 +50,13 @@ export function screen(column) {
   }
 
   return {
-    element: h("figure.screen", {}, grid, h("figcaption", {}, h("span", {}, column.name), note)),
+    element: h("figure.screen", {}, grid, h("figcaption", {}, h("span", {}, breakable(column.name)), note)),
     aspect: (across * width) / (Math.ceil(tiles.length / across) * height),
     draw,
   };
 }
+
+const breakable = (name) => name.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
 
 function describe({ low, high }) {
   const text = (value) => Number(value.toPrecision(10)); // without the noise of rounding to a unit

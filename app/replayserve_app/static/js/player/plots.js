@@ -10,7 +10,7 @@ const LONGEST_LABEL = 28;
 
 /** Gives an element, and `draw(page, step)`. `names` are those of the dimensions, or null. */
 export function plot(column, names, seek) {
-  const body = h("div");
+  const [body, note] = [h("div"), h("span.note")];
   const labelOf = (dimension) => names?.[dimension] ?? placeIn(column, dimension);
   let first = 0;
   let page, current, mark;
@@ -51,7 +51,8 @@ export function plot(column, names, seek) {
   function draw(given, step) {
     current = step;
     if (given === page) return mark();
-    page = given;
+    const { episode, start, stop } = (page = given);
+    fill(note, stop - start < episode.length && `steps ${format.count(start)} to ${format.count(stop - 1)}`);
     drawLines();
   }
 
@@ -65,7 +66,7 @@ export function plot(column, names, seek) {
     if (page) drawLines();
   };
   const chooser = groups.length > 1 && select(`Dimensions of ${column.name}`, groups, first, choose);
-  return { element: h("figure.plot", {}, h("figcaption", {}, column.name, chooser), body), draw };
+  return { element: h("figure.plot", {}, h("figcaption", {}, column.name, note, chooser), body), draw };
 }
 
 /** A value's index on each axis of a row. */

@@ -37,7 +37,7 @@ export function stream(dataset, episode, columns, { first, later = first }, sign
       if (other.stop <= step) start = Math.max(start, other.stop);
       else stop = Math.min(stop, other.start);
     }
-    const page = { episode: episode.index, start, stop, arrays: null, request: new AbortController() };
+    const page = { episode, start, stop, arrays: null, request: new AbortController() };
     const query = { start, stop, field_list: names, min_saving: MIN_SAVING };
     page.arrival = dataset.arrays(`episodes/${episode.index}`, query, page.request.signal).then((arrays) => {
       page.arrays = arrays;

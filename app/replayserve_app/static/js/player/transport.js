@@ -52,7 +52,7 @@ export function transport(info, actions) {
     /** Keeps room for the longest position, so that the slider does not change its size under the pointer. */
     clear(last) {
       fill(position);
-      position.style.minWidth = `${0.85 * positionText(last, last).length}ch`;
+      position.style.setProperty("--letters", positionText(last, last).length);
     },
   };
 }
