@@ -138,7 +138,7 @@ def nginx(guarded, tmp_path):
         process.terminate()
 
 
-def test_the_pages_work_behind_nginx(visit, nginx, name, tmp_path, monkeypatch):
+def test_the_pages_work_behind_nginx(nginx, visit, name, tmp_path, monkeypatch):
     page = visit(nginx, ignore_https_errors=True)
     enter_token(page, TOKEN)
     columns = steps(np.zeros((30_000, 20), np.float32))  # more than nginx takes by default
