@@ -1,7 +1,4 @@
-"""A real headless browser: Chromium or, with DASHBOARD_BROWSER=firefox, Firefox.
-
-Playwright 1.65 and later send a command that Firefox 157 does not know, so use 1.64 for that.
-"""
+"""A real headless browser: Chromium or, with DASHBOARD_BROWSER=firefox, Firefox."""
 
 import os
 import shutil
