@@ -21,6 +21,7 @@ def launch_options():
     # All but loopback goes to a proxy that is not there. The channel is that of a Firefox as users have it.
     nowhere = {"type": 1, "socks": "127.0.0.1", "socks_port": free_port(), "failover_direct": False}
     preferences = {f"network.proxy.{key}": value for key, value in nowhere.items()}
+    preferences["browser.download.alwaysOpenPanel"] = False  # that panel would take the focus from the page
     return {"channel": "moz-firefox", "firefox_user_prefs": preferences}
 
 

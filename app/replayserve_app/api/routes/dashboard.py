@@ -56,14 +56,6 @@ async def capabilities(request: Request) -> Response:
     )
 
 
-@router.get("/v1/access")
-async def access(request: Request) -> Response:
-    """The rights of the request's token, so that the page offers only what they allow."""
-    return json_reply(
-        {"may_write": request.scope["may_write"] and not service_of(request).settings.read_only}
-    )
-
-
 def add_dashboard(app: FastAPI) -> None:
     app.include_router(router)
     app.mount("/static", _Assets(directory=_STATIC))

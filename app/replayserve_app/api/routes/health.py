@@ -1,4 +1,4 @@
-"""Probes and metrics."""
+"""Probes of the server and of a token, and metrics."""
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -23,6 +23,12 @@ async def ready(request: Request) -> dict[str, str]:
     if trouble := service_of(request).trouble():
         raise Overloaded(trouble)
     return {"status": "ready"}
+
+
+@router.get("/v1/access")
+async def access(request: Request) -> dict[str, bool]:
+    """Whether this token may write to this server."""
+    return {"may_write": request.scope["may_write"] and not service_of(request).settings.read_only}
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
