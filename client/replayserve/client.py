@@ -160,7 +160,7 @@ class Client:
         """Make a replay buffer that holds the newest `capacity` steps. Its first add fixes its columns.
 
         `settings` are `n_streams`, `complete_episodes_only`, `alpha`, `min_size`, `samples_per_insert`,
-        `slack` and `durable`, which `replayserve.options.BufferOptions` describes.
+        `slack`, `autoreset` and `durable`, which `replayserve.options.BufferOptions` describes.
 
         Raises:
             AlreadyExists: The name is taken.

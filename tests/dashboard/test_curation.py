@@ -88,8 +88,8 @@ def test_the_best_and_the_worst_episode_are_a_click_away(visit, server, many):
     expect_open(page, worst_first[9])
     expect_listed(page, worst_first)
 
-    page.get_by_label("Go to").fill(str(worst_first[-3]))
-    page.keyboard.press("Enter")
+    page.get_by_label("Go to").press("ControlOrMeta+a")
+    page.keyboard.type(f"{worst_first[-3]}\n")
     expect(page.get_by_text("1,230 to 1,239 of 1,240")).to_be_visible()
     expect(button(page, "Later episodes")).to_be_disabled()
     button(page, "Steps").click()

@@ -19,7 +19,15 @@ from .._iterators.iterator import check_not_negative
 from .._sampler import Sampler
 from ..dataset import Dataset
 from ..errors import InvalidRequest
-from ..options import CommonOptions, FieldOptions, NStepOptions, OffsetOptions, Order, PaddingOptions
+from ..options import (
+    CommonOptions,
+    FieldOptions,
+    GoalOptions,
+    NStepOptions,
+    OffsetOptions,
+    Order,
+    PaddingOptions,
+)
 from ._iterators import frozen, nth_seed, open_iterator
 from ._passes import Passes
 
@@ -38,7 +46,7 @@ class _WindowOptions(CommonOptions, FieldOptions, PaddingOptions, OffsetOptions,
     device: Any
 
 
-class _BatchOptions(_WindowOptions, NStepOptions, total=False):
+class _BatchOptions(_WindowOptions, NStepOptions, GoalOptions, total=False):
     order: Order
     prefetch: int | None
 
