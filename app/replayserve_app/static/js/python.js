@@ -30,7 +30,7 @@ export function datasetCalls(info, recipes) {
 
 /** Gives an element for code, and a button that copies it. */
 export function copyableCode(label) {
-  const code = h("pre.wrapped.code", { tabindex: 0 });
+  const code = h("pre.code", { tabindex: 0 });
   const copy = button(label, async () => {
     try {
       await navigator.clipboard.writeText(code.textContent);

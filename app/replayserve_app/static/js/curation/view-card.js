@@ -20,6 +20,7 @@ function describe({ ticked, excluded, listed }) {
 
 export function viewCard(dataset, curation, mayWrite) {
   const { code, copy } = copyableCode("Copy as Python");
+  code.classList.add("wrapped"); // or the view, at the end of its line, would be out of sight
   const words = h("span");
   const unmark = button("Clear ticks and exclusions", () => {
     curation.choose({ ticked: null, excluded: null, fingerprint: null });

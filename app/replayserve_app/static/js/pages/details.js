@@ -10,7 +10,10 @@ export function warningNotices(warnings, linkTo) {
   return warnings.map(({ code, count, message, rows = [], places }) => {
     const row = (number, i) => {
       const place = places?.[i];
-      const where = place && [" (", linkTo(place, `episode ${place.episode}, step ${place.step}`), ")"];
+      const where = place && [
+        " ",
+        h("span.place", {}, "(", linkTo(place, `episode ${place.episode}, step ${place.step}`), ")"),
+      ];
       return [i ? ", " : " First at ", String(number), where];
     };
     const heading = h("strong", {}, `${code} × ${format.count(count)}:`);

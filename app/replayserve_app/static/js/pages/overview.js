@@ -15,7 +15,7 @@ const DATASET_COLUMNS = [
   ["Episodes", ".number.wide-only"],
   ["Transitions", ".number.wide-only"],
   ["Size", ".number"],
-  ["Device"],
+  ["Device", ".wide-only"],
   ["Batches/s", ".number.live"],
   ["Sending", ".number.live.wide-only"],
 ];
