@@ -123,5 +123,6 @@ def test_upload_ls_bench_download_and_rm(server, client, f, name, tmp_path):
     assert [row.split()[-1] for row in table] == ["GATHER", "server", "trainer", "device"]
     succeeds("download", name, tmp_path / "best.h5", "--view", '{"min_return": 10}', **url)
     assert load(tmp_path / "best.h5").values("rewards") == [[4, 5, 6], [7, 8]]
+    assert "no longer holds" in fails("download", name, tmp_path / "old.h5", "--fingerprint=0123", **url)
     succeeds("rm", name, **url)
     assert "there is no dataset" in fails("rm", name, **url)

@@ -19,6 +19,7 @@ from dashboard.support import (
     steps,
     tile,
 )
+from harness import eventually
 
 COUNT = 1240
 NUMBERS = np.arange(COUNT)
@@ -94,6 +95,31 @@ def test_the_best_and_the_worst_episode_are_a_click_away(visit, server, many):
     expect(button(page, "Later episodes")).to_be_disabled()
     button(page, "Steps").click()
     expect_listed(page, np.argsort(-LENGTHS, kind="stable"))
+
+
+def test_keys_wait_for_a_list_that_is_on_its_way(visit, server, many):
+    page, held = visit(server, f"{many}?episode=8", refusals=[422]), []
+    expect_listed(page, NUMBERS)
+
+    def while_the_list_is_held(act):
+        page.route(re.compile("limit=10"), lambda route: held.append(route), times=1)
+        act()
+        eventually(lambda: page.title() and held)
+        held.pop().continue_()
+
+    while_the_list_is_held(lambda: page.keyboard.type("jxjxjx"))
+    expect(page).to_have_url(re.compile(r"episode=11&excluded=9,10,11&"))
+    while_the_list_is_held(lambda: (button(page, "Return").click(), page.keyboard.press("j")))
+    second_best = np.argsort(-RETURNS)[1]
+    expect_open(page, second_best)
+
+    button(page, f"Episode {second_best}").click()
+    page.keyboard.press("Space")
+    expect(page).to_have_url(re.compile(f"step={LENGTHS[second_best] - 1}"))
+    page.get_by_label("Ending").select_option("unfinished")
+    page.get_by_text("No episode matches").click()
+    page.keyboard.press("x")
+    expect(page.get_by_text("3 excluded", exact=True)).to_be_visible()
 
 
 def test_filters_and_exclusions_make_a_view_for_python_and_back_retraces_them(visit, server, many, capsys):
@@ -203,5 +229,7 @@ def test_a_warning_links_to_its_step_and_marks_know_their_data(visit, server, cl
     client.create(name, **steps(np.zeros(400)), overwrite=True)
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("made before the dataset was replaced")
+    expect(page.locator(".position")).to_be_in_viewport()
+    expect(page.get_by_role("alert")).to_be_in_viewport()
     button(page, "Keep them").click()
     expect(page.get_by_role("alert")).to_have_count(0)

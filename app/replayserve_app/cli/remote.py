@@ -72,6 +72,7 @@ def download(
     overwrite: Overwrite = False,
     url: Url = None,
     token: Token = None,
+    fingerprint: Annotated[str | None, typer.Option(help="Export it as it was when it had this.")] = None,
 ) -> None:
     """Export a dataset from a server."""
     check_free(path, overwrite)
@@ -83,7 +84,8 @@ def download(
         raise InvalidRequest(f"--view must be a JSON object: {error}") from None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ExportWarning)
-        written = Client(url, token).dataset(name).view(**recipe).dump(path, format, lossy=lossy)
+        dataset = Client(url, token).dataset(name, fingerprint=fingerprint)
+        written = dataset.view(**recipe).dump(path, format, lossy=lossy)
     print(written)
     for warning in written.warnings:
         print("warning:", format_warning(warning), file=sys.stderr)

@@ -20,12 +20,12 @@ export function literal(value) {
 
 export const clientCall = () => `replayserve.Client(${literal(serverUrl())})`;
 
-/** The calls on a client that give a dataset, through each of `recipes` in turn. */
-export function datasetCalls(info, recipes) {
-  // Episodes' numbers, and the counts that the page showed, hold only for this content.
-  const pin = recipes.length ? `, fingerprint=${literal(info.pin)}` : "";
-  const keywords = (recipe) => Object.entries(recipe).map(([key, value]) => `${key}=${literal(value)}`);
-  return `.dataset(${literal(info.name)}${pin})${recipes.map((recipe) => `.view(${keywords(recipe).join(", ")})`).join("")}`;
+/** The calls on a client that give a dataset, at `pin` unless that is null, through each of `recipes` in turn. */
+export function datasetCalls(name, pin, recipes) {
+  const keywords = (given) => Object.entries(given).map(([key, value]) => `${key}=${literal(value)}`);
+  const opening = [literal(name), ...keywords(pin ? { fingerprint: pin } : {})];
+  const views = recipes.map((recipe) => `.view(${keywords(recipe).join(", ")})`);
+  return `.dataset(${opening.join(", ")})${views.join("")}`;
 }
 
 /** Gives an element for code, and a button that copies it. */

@@ -16,6 +16,7 @@ export const button = (label, onclick, properties) =>
 
 /** If the server was only out of reach, `retry` is called as soon as it answers again. */
 export function failure(error, retry) {
+  if (retry && error.problem?.code === "fingerprint_mismatch") return empty("The dataset has been replaced");
   const message = h("span", {}, error.message);
   const notice = h("div.notice.bad", { role: "alert" }, message, retry && button("Try again", retry));
   if (retry && error.isTransient)

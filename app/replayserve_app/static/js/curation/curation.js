@@ -17,10 +17,10 @@ const isEmpty = (recipe) => Object.keys(recipe).length === 0;
 const withoutNulls = (keys) => Object.fromEntries(Object.entries(keys).filter(([, value]) => value != null));
 
 /** Episodes have their numbers in the whole dataset. An `episode` that is no number is NaN. */
-function read() {
+function read(info) {
   const given = parameters();
   const numbers = (name) =>
-    [...new Set(given.get(name)?.split(",").map(wholeNumber))].filter(Number.isFinite);
+    [...new Set(given.get(name)?.split(",").map(wholeNumber))].filter((index) => index < info.total_episodes);
   const [ticked, excluded] = [numbers("ticked"), numbers("excluded")];
   const filters = {
     min_return: finiteNumber(given.get("min_return")),
@@ -50,13 +50,14 @@ function read() {
 }
 
 export function curationOf(dataset) {
+  const now = () => read(dataset.info);
   const followers = [];
-  let view = JSON.stringify(read().view);
+  let view = JSON.stringify(now().view);
 
   function tell(isByLink) {
-    const now = read();
-    followers.forEach((follower) => follower(now, isByLink));
-    if (view !== (view = JSON.stringify(now.view))) dataset.events.dispatchEvent(new Event("viewchange"));
+    const chosen = now();
+    followers.forEach((follower) => follower(chosen, isByLink));
+    if (view !== (view = JSON.stringify(chosen.view))) dataset.events.dispatchEvent(new Event("viewchange"));
   }
 
   function choose(changes, isByLink = false) {
@@ -66,13 +67,13 @@ export function curationOf(dataset) {
 
   addEventListener("hashchange", () => tell(true), { signal: dataset.signal });
   return {
-    now: read,
+    now,
     choose,
 
     /** Calls `follower(now, isByLink)` at once and after each change. Opening the page and Back count as links. */
     follow(follower) {
       followers.push(follower);
-      follower(read(), true);
+      follower(now(), true);
     },
 
     /** Changes the sort or filters, and opens whichever episode then comes first. */
@@ -80,12 +81,16 @@ export function curationOf(dataset) {
 
     /** `mark` is "ticked" or "excluded". An episode has at most one of them. */
     toggle(mark, index) {
-      const now = read();
-      const others = (name) => now[name].filter((each) => each !== index);
+      const before = now();
+      const others = (name) => before[name].filter((each) => each !== index);
       const marks = { ticked: others("ticked"), excluded: others("excluded") };
-      if (!now[mark].includes(index)) marks[mark] = [...marks[mark], index].sort((a, b) => a - b);
+      if (!before[mark].includes(index)) marks[mark] = [...marks[mark], index].sort((a, b) => a - b);
       const [ticked, excluded] = [marks.ticked.join() || null, marks.excluded.join() || null];
-      choose({ ticked, excluded, fingerprint: (ticked ?? excluded) && (now.markedOn ?? dataset.info.pin) });
+      choose({
+        ticked,
+        excluded,
+        fingerprint: (ticked ?? excluded) && (before.markedOn ?? dataset.info.pin),
+      });
     },
   };
 }

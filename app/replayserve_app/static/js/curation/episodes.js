@@ -14,13 +14,14 @@ export function episodeBrowser(dataset, curation) {
 
   const viewer = episodeViewer(dataset, (step) => {
     open = { episode: open.episode, step };
-    replaceParameters({ episode: open.episode, step: step || null });
+    // A new sort or filter that is on its way is about to open another episode.
+    list.inTurn(() => replaceParameters({ episode: open.episode, step: open.step || null }));
   });
 
-  /** Other changes of the address leave the viewer alone, since it may be playing. */
+  /** Other changes of the address leave the viewer alone, since it may be playing. No `episode` closes it. */
   async function show(episode, step, isByLink) {
     viewer.element.hidden = episode === undefined;
-    if (viewer.element.hidden || (Object.is(episode, open.episode) && step === open.step)) return;
+    if (Object.is(episode, open.episode) && step === open.step) return;
     open = { episode, step };
     numberInput.value = Number.isInteger(episode) ? episode : "";
     await viewer.show(episode, step);
@@ -51,8 +52,21 @@ export function episodeBrowser(dataset, curation) {
   const mark = (name) => () =>
     open.episode < dataset.info.total_episodes && curation.toggle(name, open.episode);
   const [next, previous] = [() => list.move(1), () => list.move(-1)];
-  onKeys(window, { j: next, k: previous, t: mark("ticked"), x: mark("excluded") }, dataset.signal);
-  onKeys(list.element, { ArrowDown: next, ArrowUp: previous }, dataset.signal);
+  onKeys(window, { j: next, k: previous, t: mark("ticked"), x: mark("excluded") });
+  onKeys(list.element, { ArrowDown: next, ArrowUp: previous });
+
+  /** Keys wait their turn, or a mark that follows a move to the next page would hit the episode before. */
+  function onKeys(target, actions) {
+    function act(event) {
+      const action = actions[event.key];
+      const isTyping = event.target.closest("dialog, select, input:not([type=checkbox], [type=range])");
+      if (!action || isTyping || event.altKey || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      const mayRepeat = [next, previous].includes(action) && list.element.ariaBusy !== "true";
+      if (!event.repeat || mayRepeat) list.inTurn(action);
+    }
+    target.addEventListener("keydown", act, { signal: dataset.signal });
+  }
 
   function linkTo({ episode, step }, text) {
     function onclick(event) {
@@ -71,14 +85,4 @@ export function episodeBrowser(dataset, curation) {
     h("div.browser", {}, list.element, viewer.element),
   );
   return { element, linkTo };
-}
-
-function onKeys(target, actions, signal) {
-  function act(event) {
-    const isTyping = event.target.closest("dialog, select, input:not([type=checkbox], [type=range])");
-    if (isTyping || event.altKey || event.ctrlKey || event.metaKey || !actions[event.key]) return;
-    event.preventDefault();
-    actions[event.key]();
-  }
-  target.addEventListener("keydown", act, { signal });
 }

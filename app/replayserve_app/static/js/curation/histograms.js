@@ -6,32 +6,41 @@ import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { card, empty, select } from "../widgets.js";
 
-/** `onReturns` gets `min_return`, `max_return` or both, when a stretch of returns is dragged over. */
-export function histograms(info, statistics, onReturns) {
-  const scalar = (title, summary, noun) => card(title, null, histogram(title, summary, noun));
-  const { min, max } = statistics.return;
+/**
+ * Gives a function from statistics to an element. `onReturns` gets `min_return`, `max_return` or both, when a
+ * stretch of returns is dragged over.
+ */
+export function histograms(info, onReturns) {
+  const chosen = { dimension: 0 }; // of the actions, which outlasts a change of the view
+  return (statistics) =>
+    h(
+      "div.histograms",
+      {},
+      returnsCard(statistics.return, onReturns),
+      card("Lengths", null, histogram("Lengths", statistics.length, "episode")),
+      card("Rewards", null, histogram("Rewards", statistics.reward, "step")),
+      actionCard(info, statistics.action, chosen),
+    );
+}
+
+function returnsCard(summary, onReturns) {
+  const { min, max } = summary;
   const onDrag = (low, high) => {
     // A pixel is about a hundredth of the spread, so further digits would mean nothing.
     const digits = Math.min(Math.max(2 - Math.floor(Math.log10(max - min)), 0), 100);
     const bound = (key, value) => value !== null && { [key]: Number(value.toFixed(digits)) };
     onReturns({ ...bound("min_return", low), ...bound("max_return", high) });
   };
-  const returns = histogram("Returns", statistics.return, "episode", { onDrag: min < max && onDrag });
-  return h(
-    "div.histograms",
-    {},
-    card("Returns", min < max && h("small.muted", {}, "drag to filter"), returns),
-    scalar("Lengths", statistics.length, "episode"),
-    scalar("Rewards", statistics.reward, "step"),
-    actionCard(info, statistics.action),
-  );
+  const chart = histogram("Returns", summary, "episode", { onDrag: min < max && onDrag });
+  return card("Returns", min < max && h("small.muted", {}, "drag to filter"), chart);
 }
 
-function actionCard(info, action) {
+function actionCard(info, action, chosen) {
   // One discrete column has one [counts, values]; anything else has a list of them.
   const all = Array.isArray(action.histogram[0]?.[0]) ? action.histogram : [action.histogram];
   const body = h("div");
   const show = (dimension) => {
+    chosen.dimension = dimension;
     const at = (name) => [name, [action[name]].flat(Infinity)[dimension]];
     const summary = {
       ...Object.fromEntries(["mean", "std", "min", "max"].map(at)),
@@ -39,10 +48,14 @@ function actionCard(info, action) {
     };
     fill(body, histogram("Actions", summary, "step", { discrete: info.discrete_action }));
   };
-  show(0);
+  show(chosen.dimension);
   const names = dimensionNames(info, "actions");
   const dimensions = all.map((_, i) => [i, names?.[i] ?? `dimension ${i}`]);
-  return card("Actions", all.length > 1 && select("Action dimension", dimensions, 0, show), body);
+  return card(
+    "Actions",
+    all.length > 1 && select("Action dimension", dimensions, chosen.dimension, show),
+    body,
+  );
 }
 
 function histogram(title, summary, noun, { discrete, onDrag } = {}) {

@@ -10,8 +10,9 @@ const PAGE_SIZE = 10;
 const NO_PAGE = { total: 0, offset: 0, entries: [] };
 
 /**
- * Gives an element, and `move(by)`, which opens the episode that many rows on.
- * `onPage(entries)` is called whenever the list has caught up with the address.
+ * Gives an element, `move(by)`, which opens the episode that many rows on, and `inTurn(action)`, which calls
+ * `action` after those before it, once the list has caught up with the address.
+ * `onPage(entries)` is called whenever it has.
  */
 export function episodeList(dataset, curation, onPage) {
   const rows = episodeRows(dataset.info, curation);
@@ -20,7 +21,8 @@ export function episodeList(dataset, curation, onPage) {
   const later = button("›", () => openAt(page.offset + PAGE_SIZE), { "aria-label": "Later episodes" });
   const element = h("div.episode-list", {}, rows.element, remark, h("div.pager", {}, earlier, range, later));
   let page = NO_PAGE;
-  let fetching;
+  let fetching, showing;
+  let lastTurn = Promise.resolve();
 
   const orderOf = ({ listed, sort }) => JSON.stringify([listed, sort]);
   const rowOf = (episode) => page.entries.findIndex(({ index }) => index === episode);
@@ -47,6 +49,7 @@ export function episodeList(dataset, curation, onPage) {
         null,
         failure(error, () => show(curation.now())),
       );
+      onPage([]);
       return false;
     }
   }
@@ -79,7 +82,15 @@ export function episodeList(dataset, curation, onPage) {
     curation.choose({ episode: page.entries[position - offset]?.index, step: null });
   }
 
-  curation.follow(show);
+  function inTurn(action) {
+    const act = () => dataset.signal.aborted || action();
+    lastTurn = lastTurn
+      .then(() => showing)
+      .then(act)
+      .catch(reportError);
+  }
+
+  curation.follow((now) => (showing = show(now)));
   const move = (by) => openAt(page.offset + rowOf(curation.now().episode ?? page.entries[0]?.index) + by);
-  return { element, move };
+  return { element, move, inTurn };
 }

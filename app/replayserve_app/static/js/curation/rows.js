@@ -32,6 +32,7 @@ export function episodeRows(info, curation) {
       onclick(event) {
         event.stopPropagation();
         curation.toggle(mark, index);
+        if (event.detail) event.target.blur(); // after a click, Space is meant for the player
       },
     });
     const tick = h("input", { type: "checkbox", ...marker("ticked", "Tick") });
@@ -46,7 +47,10 @@ export function episodeRows(info, curation) {
       ...(hasTasks ? [h("span", { title: entry.task }, entry.task)] : []),
       exclude,
     ]);
-    element.addEventListener("click", () => curation.choose({ episode: index, step: null }));
+    element.addEventListener("click", () => {
+      name.focus({ preventScroll: true });
+      curation.choose({ episode: index, step: null });
+    });
     return { index, element, name, tick, exclude };
   }
 
@@ -76,7 +80,7 @@ export function episodeRows(info, curation) {
       }
       for (const { index, element, name } of rows) {
         const isNewlyOpen = index === open && element.ariaCurrent !== "true";
-        element.ariaCurrent = index === open;
+        element.ariaCurrent = name.ariaCurrent = index === open;
         if (isNewlyOpen && hadFocus) name.focus({ preventScroll: true });
       }
     },

@@ -22,15 +22,13 @@ export function viewStatistics(dataset, curation) {
     fill(transitions, share("total_transitions"));
   }
 
+  const drawHistograms = histograms(info, curation.relist);
   const showPlots = following(plots, dataset.signal, async (view, signal) => {
+    showCounts({}); // until they are known, which after a failure they are not
     const counts = view ? await dataset.json("", { view }, signal).catch(unlessEmpty) : info;
     showCounts(counts ?? { total_episodes: 0, total_transitions: 0 });
     if (!counts) return empty("The view has no episodes");
-    return histograms(
-      info,
-      await dataset.json("stats", { view, columns: "actions,rewards" }, signal),
-      curation.relist,
-    );
+    return drawHistograms(await dataset.json("stats", { view, columns: "actions,rewards" }, signal));
   });
 
   // Reading every observation takes far longer, so it begins only when the histograms are there.
@@ -40,7 +38,6 @@ export function viewStatistics(dataset, curation) {
     return columnsCard(info, await dataset.json("stats", { view }, signal).catch(unlessEmpty));
   });
 
-  showCounts(curation.now().view ? {} : info);
   curation.follow(({ view }) => {
     plotting = showPlots(view);
     showColumns(view);

@@ -29,7 +29,10 @@ export function viewCard(dataset, curation, mayWrite) {
   curation.follow((now) => {
     fill(words, describe(now));
     unmark.hidden = now.ticked.length + now.excluded.length === 0;
-    fill(code, `import replayserve\n\ndataset = ${clientCall()}${datasetCalls(dataset.info, now.recipes)}`);
+    fill(
+      code,
+      `import replayserve\n\ndataset = ${clientCall()}${datasetCalls(dataset.info.name, dataset.info.pin, now.recipes)}`,
+    );
   });
   const save = mayWrite && saveForm(dataset.info, () => curation.now().view);
   return card("View", copy, h("div.stack", {}, h("div.controls", {}, words, unmark), code, save));
@@ -46,7 +49,10 @@ export function foreignMarksNotice(dataset, curation) {
       if (error.problem?.code !== "fingerprint_mismatch") throw error;
       const text =
         "These ticks and exclusions were made before the dataset was replaced, so they may name other episodes.";
-      const keep = button("Keep them", () => curation.choose({ fingerprint: dataset.info.pin }));
+      const keep = button("Keep them", () => {
+        curation.choose({ fingerprint: dataset.info.pin });
+        element.closest("main").focus({ preventScroll: true });
+      });
       return h("div.notice.warn", { role: "alert" }, text, keep);
     }
   });

@@ -26,7 +26,7 @@ export function datasetPage({ name, server, signal }) {
       fetchRates(pollSignal),
     ]);
     if (found.info) update ??= showDataset(page, pinned(found.info, signal), server);
-    if (update) return update(found, ratesOf("dataset", name));
+    if (update) return update(found, ratesOf("dataset", name, ...(found.info?.aliases ?? [])));
     const remove = server.may_write && deleteButton(name, "unavailable", trouble);
     patch(page, unavailablePage("Datasets", name, found.unavailable, remove, trouble));
   });
@@ -42,14 +42,13 @@ function showDataset(page, dataset, server) {
   curation.follow(({ recipes }) => snippet.show(datasetLoop(info, recipes)));
 
   const [batchRate, byteRate] = [rate(), rate()];
-  const [change, trouble] = [h("div.banner"), h("div")];
+  const [change, trouble] = [h("div"), h("div")];
   const remove = server.may_write && !info.read_only && deleteButton(info.name, info.pin, trouble);
   fill(
     page,
     pageTitle("Datasets", info.name, [info.format, info.device, info.read_only && "read-only"], remove),
-    change,
+    h("div.banners", {}, change, foreignMarksNotice(dataset, curation)),
     trouble,
-    foreignMarksNotice(dataset, curation),
     tiles([
       ["Episodes", statistics.episodes],
       ["Transitions", statistics.transitions],
@@ -83,7 +82,7 @@ function changeNotice(shown, { info, unavailable }) {
     : unavailable
       ? `cannot be served now (${unavailable.state.replaceAll("_", " ")})`
       : "has been deleted";
-  const text = `${shown.name} ${what}. This page shows it as it was.`;
+  const text = `${shown.name} ${what}. This page is out of date.`;
   return h("div.notice.warn", { role: "status" }, text, button("Show it as it is now", showAgain));
 }
 
@@ -94,7 +93,7 @@ function deleteButton(name, fingerprint, trouble) {
       return;
     try {
       await request(datasetPath(name), { method: "DELETE", query: { fingerprint } });
-      location.hash = "#/";
+      if (trouble.isConnected) location.hash = "#/"; // unless the user has gone elsewhere meanwhile
     } catch (error) {
       fill(trouble, failure(error));
     }

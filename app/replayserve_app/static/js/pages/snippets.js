@@ -16,8 +16,9 @@ function batchOptions(info) {
   return images.length ? `32${isStacked ? ", n_frames=4" : ""}` : "256";
 }
 
+/** A view is pinned, since the numbers of its episodes hold only for this content. */
 export const datasetLoop = (info, recipes) => [
-  `dataset = client${datasetCalls(info, recipes)}`,
+  `dataset = client${datasetCalls(info.name, recipes.length ? info.pin : null, recipes)}`,
   "",
   `for batch in dataset.batches(${batchOptions(info)}):`,
   ...LOOP_BODY,

@@ -17,9 +17,8 @@ export async function lookUp(kind, name, signal) {
     if (error.problem?.code === "not_found") return {};
     if (!error.problem || error.isTransient) throw error;
     const listing = await getJson(`v1/${kind}`, { signal });
-    const unavailable = listing.unavailable.find((entry) => entry.name === name);
-    if (!unavailable) throw error;
-    return { unavailable };
+    const entry = listing.unavailable.find((each) => each.name === name);
+    return { unavailable: entry ?? { state: "not served", cause: error.message } };
   }
 }
 

@@ -1,7 +1,8 @@
 // The keys that work the player.
 
 const TAKES_ARROWS = "textarea, select, input:not([type=checkbox], [type=button], [type=file])";
-const TAKES_SPACE = "button, summary, input, [role=button], [role=checkbox]";
+// The button of the episode that is open has nothing left to do.
+const TAKES_SPACE = "button:not([aria-current=true]), summary, input, [role=button], [role=checkbox]";
 const LONG_STRIDE = 10;
 
 /** Until `signal` aborts, and whenever the player's `element` is shown. */

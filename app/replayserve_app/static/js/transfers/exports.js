@@ -26,7 +26,7 @@ export function exportCard(dataset, formats, currentView) {
         : ["Exports ", h("strong", {}, "the whole dataset"), `, ${episodes}.`],
       " d4rl keeps everything.",
     );
-    fill(commandLine, commandFor(info.name, view && JSON.stringify(view)));
+    fill(commandLine, commandFor(info, view && JSON.stringify(view)));
   }
 
   describe();
@@ -34,11 +34,19 @@ export function exportCard(dataset, formats, currentView) {
   return card("Export", null, h("div.stack", {}, subject, h("div.controls", {}, buttons), commandLine));
 }
 
-function commandFor(name, view) {
+function commandFor({ name, pin }, view) {
   if (view?.length > LONGEST_VIEW) {
     return h("p.muted", {}, "This view is too long for a command line, unless you save it as a dataset.");
   }
-  const words = ["replayserve download", name, `${name}.hdf5`, "--url", quoted(serverUrl())];
+  const words = [
+    "replayserve download",
+    name,
+    `${name}.hdf5`,
+    "--url",
+    quoted(serverUrl()),
+    "--fingerprint",
+    pin,
+  ];
   if (view) words.push("--view", quoted(view));
   return [h("p.muted", {}, "Or from a shell:"), h("pre.wrapped", {}, words.join(" "))];
 }

@@ -14,9 +14,14 @@ export function saveForm(info, currentView) {
     spellcheck: "false",
     "aria-label": "New dataset's name",
   });
-  function onsubmit(event) {
+  const running = new Set(); // names, so that a double click saves once
+  async function onsubmit(event) {
     event.preventDefault();
-    save(info, name.value.trim(), currentView());
+    const target = name.value.trim();
+    if (running.has(target)) return;
+    running.add(target);
+    await save(info, target, currentView());
+    running.delete(target);
   }
   return h("form.controls.save", { onsubmit }, name, h("button", {}, "Save as dataset"));
 }
