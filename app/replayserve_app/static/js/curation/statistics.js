@@ -16,7 +16,7 @@ export function viewStatistics(dataset, curation) {
   function showCounts(counts) {
     const share = (key) => [
       format.count(counts[key]),
-      counts !== info && h("small.muted", {}, ` of ${format.count(info[key])}`),
+      counts !== info && [" ", h("small.muted", {}, `of ${format.count(info[key])}`)],
     ];
     fill(episodes, share("total_episodes"));
     fill(transitions, share("total_transitions"));
