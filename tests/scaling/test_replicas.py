@@ -111,6 +111,7 @@ def test_an_export_and_a_long_view_pass_through(nginx, single, tmp_path):
 
 
 def test_a_link_finds_the_replica_that_has_its_file(nginx, replicas):
+    wait_until_both_serve(nginx, replicas)  # nginx shuns one that was killed, for a while
     route = "/v1/datasets/pendulum/export-link"
     for replica in replicas:
         made = replica.http("GET", route).json

@@ -13,9 +13,13 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
     server = serve("--demo", "--set=shutdown_seconds=0.5")  # it would wait for links that nobody fetches
     client = server.client()
     # Real names, or nearly every request would end at a 404.
-    client.dataset("pendulum").view(episodes=[0, 1]).copy("target")
+    client.dataset("pendulum").view(episodes=[0, 1]).copy("target").copy("small")
     client.create_buffer("target", 500, alpha=0.5).extend(client.dataset("target"))
-    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "target"\n"body.timeout" = 0\n')
+    (tmp_path / "schemathesis.toml").write_text(
+        '[parameters]\n"path.name" = "target"\n"body.timeout" = 0\n'
+        # The target grows with every append, until writing it as CSV takes longer than a request may.
+        '[[operations]]\ninclude-path-regex = "export"\nparameters = { "path.name" = "small" }\n'
+    )
     command = [
         sys.executable,
         "-c",
@@ -28,6 +32,7 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
     run = subprocess.run([*command, *options.split()], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-5000:]
     assert server.metric("replayserve_batches_total") > 20
+    assert "small/export-link 200" in server.log
     assert "Traceback" not in server.log
 
 
