@@ -95,7 +95,10 @@ def test_unknown_routes_and_methods_get_problem_documents(server):
     assert (wrong.status, wrong.json["code"], wrong.headers["allow"]) == (405, "method_not_allowed", "POST")
 
 
-def test_metrics_count_batches_and_take_no_label_from_a_stranger(server, client, name):
+def test_metrics_count_batches_and_take_no_label_from_a_stranger(serve, name):
+    server = serve("--demo")  # the shared one may have used up its labels for names
+    client = server.client()
+
     def samples():
         families = text_string_to_metric_families(server.http("GET", "/metrics").body.decode())
         return {
