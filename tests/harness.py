@@ -53,6 +53,19 @@ def environment(**variables):
     return kept | variables
 
 
+def suspending_parsers(folder):
+    """Variables with which each parser of an uploaded file stops itself as it starts, until it gets SIGCONT.
+
+    A parser ends within a fraction of a second, which is too soon for a test to be sure of suspending it.
+    """
+    (folder / "sitecustomize.py").write_text(
+        "import os, signal, sys\n"
+        'if "replayserve_app.datasets.sandbox" in sys.orig_argv:\n'
+        "    os.kill(os.getpid(), signal.SIGSTOP)\n"
+    )
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
 def run_cli(*arguments, **variables):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=120)
@@ -146,6 +159,9 @@ class Server:
     @property
     def log(self):
         return self._log.read_text()
+
+    def scratch_folders(self):
+        return [path for path in (self.store / "scratch").iterdir() if path.is_dir()]
 
     def client(self, **options):
         return replayserve.Client(self.url, **{"token": "", **options})

@@ -41,6 +41,12 @@ def tile(page, label):
     return page.locator(".tiles > div", has=page.get_by_text(label, exact=True)).locator("dd")
 
 
+def enter_token(page, token):
+    field = page.get_by_role("dialog", name="Token").locator("input")
+    field.fill(token)
+    field.press("Enter")
+
+
 def pick_file(page, path):
     with page.expect_file_chooser() as chooser:
         button(page, "Upload").click()

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dashboard.support import button, download, expect, steps
+from dashboard.support import button, download, enter_token, expect, steps
 from harness import Server, eventually
 
 WRITE, READ = "write-secret", "read-secret"
@@ -29,10 +29,6 @@ def episodes(count):
 def steps_in(downloaded):
     with h5py.File(downloaded.path()) as file:
         return len(file["rewards"])
-
-
-def scratch_folders(server):
-    return list((server.store / "scratch").glob("replayserve-work-*"))
 
 
 def test_a_lossy_export_is_refused_and_then_offered_by_keyboard(visit, server, client, name):
@@ -100,12 +96,11 @@ def test_with_a_token_the_browser_downloads_the_file_and_cancel_stops_the_server
     with guarded.client(token=WRITE) as client:
         client.create(name, **steps(np.zeros((count, 1), np.float32), terminals=np.arange(count) % 2 == 1))
     page = visit(guarded, f"/#/datasets/{name}", refusals=[422])
-    page.get_by_label("Token", exact=True).and_(page.locator("input")).fill(READ)
-    page.keyboard.press("Enter")
+    enter_token(page, READ)
     downloaded = download(page, "d4rl")
     assert downloaded.url.startswith(f"{guarded.url}/v1/download?") and READ not in downloaded.url
     assert (downloaded.suggested_filename, steps_in(downloaded)) == (f"{name}.hdf5", count)
-    eventually(lambda: not scratch_folders(guarded))
+    eventually(lambda: not guarded.scratch_folders())
     assert guarded.log.count(f"{name}/export") == 1
 
     button(page, "minari").click()
@@ -115,4 +110,4 @@ def test_with_a_token_the_browser_downloads_the_file_and_cancel_stops_the_server
     expect(page.get_by_role("link", name=name)).to_be_visible()
     page.go_back()
     button(page, "Cancel").click()
-    eventually(lambda: "export-link 408" in guarded.log and not scratch_folders(guarded))
+    eventually(lambda: "export-link 408" in guarded.log and not guarded.scratch_folders())

@@ -13,6 +13,7 @@ from dashboard.support import (
     MARKUP,
     button,
     download,
+    enter_token,
     expect,
     pasted_view,
     pick_file,
@@ -35,12 +36,6 @@ def guarded(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("guarded"), "--demo", **tokens).start()
     yield server
     server.stop()
-
-
-def enter_token(page, token):
-    field = page.get_by_role("dialog", name="Token").locator("input")
-    field.fill(token)
-    field.press("Enter")
 
 
 def test_values_that_are_not_finite_show_as_missing(visit, server, client, name):

@@ -1,7 +1,6 @@
 """Uploading from the page."""
 
 import csv
-import os
 import signal
 
 import numpy as np
@@ -20,22 +19,14 @@ from dashboard.support import (
     tile,
     write_d4rl,
 )
-from harness import Server, eventually
-
-# A parser stops itself as it starts, so that a test decides how long the server reads a file.
-SUSPEND_PARSERS = """
-import os, signal, sys
-if "replayserve_app.datasets.sandbox" in sys.orig_argv:
-    os.kill(os.getpid(), signal.SIGSTOP)
-"""
+from harness import Server, eventually, suspending_parsers
 
 
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
+    """A test decides how long this server reads a file."""
     folder = tmp_path_factory.mktemp("slow")
-    (folder / "sitecustomize.py").write_text(SUSPEND_PARSERS)
-    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    server = Server(folder, "--set=max_upload_bytes=1MB", PYTHONPATH=paths)
+    server = Server(folder, "--set=max_upload_bytes=1MB", **suspending_parsers(folder))
     yield server.start()
     assert server.stop() == 0 and "Traceback" not in server.log
 
@@ -44,10 +35,6 @@ def waiting_parser(server):
     (parser,) = eventually(psutil.Process(server.process.pid).children)
     eventually(lambda: parser.status() == psutil.STATUS_STOPPED)
     return parser
-
-
-def scratch_folders(server):
-    return list((server.store / "scratch").glob("replayserve-work-*"))
 
 
 def warns_of_leaving(page):
@@ -130,7 +117,7 @@ def test_cancel_stops_an_upload_while_it_is_sent_and_while_it_is_parsed(visit, s
     expect(form).to_contain_text("The server is reading the file")
     assert warns_of_leaving(page)
     button(form, "Cancel").click()
-    eventually(lambda: not parser.is_running() and not scratch_folders(slow))
+    eventually(lambda: not parser.is_running() and not slow.scratch_folders())
     assert not warns_of_leaving(page)
 
     if page.context.browser.browser_type.name != "chromium":
@@ -143,7 +130,7 @@ def test_cancel_stops_an_upload_while_it_is_sent_and_while_it_is_parsed(visit, s
     eventually(lambda: list((slow.store / "scratch").glob("*/work/body")))
     page.keyboard.press("Escape")
     button(page.get_by_role("group", name=f"Upload of {path.name}"), "Cancel").click()
-    eventually(lambda: not scratch_folders(slow))
+    eventually(lambda: not slow.scratch_folders())
     assert slow.http("GET", f"/v1/datasets/{name}").status == 404
 
 

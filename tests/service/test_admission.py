@@ -1,7 +1,6 @@
 """One client, whatever it does, does not stop the others."""
 
 import json
-import os
 import socket
 import threading
 import time
@@ -15,28 +14,22 @@ import pytest
 import replayserve
 from buffers.support import steps
 from formats.support import file_f, write_hdf5
-from harness import Server, eventually
+from harness import Server, eventually, suspending_parsers
 from replayserve import frame
 
 FRAME_TYPE = {"Content-Type": frame.MEDIA_TYPE}
-# A parser ends within a fraction of a second, which is too soon for a test to be sure of suspending it.
-SUSPEND_PARSERS = """
-import os, signal, sys
-if "replayserve_app.datasets.sandbox" in sys.orig_argv:
-    os.kill(os.getpid(), signal.SIGSTOP)
-"""
 
 
 @pytest.fixture(scope="module")
 def tight(tmp_path_factory):
     """A server with low limits, whose parsers of uploaded files never finish."""
     folder = tmp_path_factory.mktemp("tight")
-    (folder / "sitecustomize.py").write_text(SUSPEND_PARSERS)
-    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     limits = (
         "reply_budget_bytes=40MB max_waiting_bytes=20MB max_jobs=2 max_scratch_bytes=200MB stall_seconds=1000"
     )
-    server = Server(folder, "--demo", *(f"--set={limit}" for limit in limits.split()), PYTHONPATH=paths)
+    server = Server(
+        folder, "--demo", *(f"--set={limit}" for limit in limits.split()), **suspending_parsers(folder)
+    )
     yield server.start()
     assert server.stop() == 0 and "Traceback" not in server.log
 
@@ -63,10 +56,6 @@ def gauge(server, name):
 def is_served_at_once(server):
     """A reply of over half the budget, with no retry."""
     return server.http("POST", "/v1/datasets/pendulum-pixels/sample", {"batch_size": 5000}).status == 200
-
-
-def scratch_folders(server):
-    return [path for path in (server.store / "scratch").iterdir() if path.is_dir()]
 
 
 def test_draws_that_wait_hold_nothing_and_end_when_their_client_leaves(tight, start, name):
@@ -163,15 +152,15 @@ def test_an_export_leaves_a_slot_to_writes_and_stops_when_its_client_leaves(
     assert tight.http("DELETE", f"/v1/datasets/{name}").status == 204
     before = tight.log.count("export 408")
     export.close()
-    eventually(lambda: tight.log.count("export 408") > before and not scratch_folders(tight))
+    eventually(lambda: tight.log.count("export 408") > before and not tight.scratch_folders())
     assert gauge(tight, "jobs") == gauge(tight, "scratch_bytes") == 0
 
 
 def test_no_more_links_wait_than_there_are_jobs(tight):
     links = [tight.http("GET", "/v1/datasets/pendulum/export-link").json["link"] for _ in range(3)]
-    eventually(lambda: len(scratch_folders(tight)) == 2)
+    eventually(lambda: len(tight.scratch_folders()) == 2)
     assert [tight.http("GET", f"/{link}").status for link in links] == [404, 200, 200]
-    eventually(lambda: not scratch_folders(tight) and gauge(tight, "scratch_bytes") == 0)
+    eventually(lambda: not tight.scratch_folders() and gauge(tight, "scratch_bytes") == 0)
 
 
 def test_appends_that_queue_hold_no_slot_and_a_parser_is_ended_with_its_client(tight, start, name, tmp_path):
@@ -181,13 +170,13 @@ def test_appends_that_queue_hold_no_slot_and_a_parser_is_ended_with_its_client(t
     (parser,) = eventually(server.children)
     eventually(lambda: parser.status() == psutil.STATUS_STOPPED)
     appends += [start(tight, "POST", f"datasets/{name}/episodes", body) for _ in range(4)]
-    eventually(lambda: len(scratch_folders(tight)) == 5)
+    eventually(lambda: len(tight.scratch_folders()) == 5)
     assert tight.http("PUT", f"/v1/datasets/{name}-other", frame.encode({}, file_f())).status == 201
     for append in appends[1:]:
         append.close()
-    eventually(lambda: len(scratch_folders(tight)) == 1)
+    eventually(lambda: len(tight.scratch_folders()) == 1)
     appends[0].close()
-    eventually(lambda: not parser.is_running() and not scratch_folders(tight))
+    eventually(lambda: not parser.is_running() and not tight.scratch_folders())
     assert tight.client().dataset(name).info == dataset.info
 
 
@@ -221,7 +210,7 @@ def test_scratch_space_has_a_limit_and_exports_that_are_not_read_give_it_up(serv
     refused = server.http("GET", "/v1/datasets/pendulum-pixels/export")
     assert refused.status == 503 and "max_scratch_bytes" in refused.json["detail"]
     assert pixels.dump(tmp_path / "out.h5").stat().st_size > 27e6
-    eventually(lambda: not scratch_folders(server))
+    eventually(lambda: not server.scratch_folders())
     unfetched = server.http("GET", "/v1/datasets/pendulum-pixels/export-link").json
     assert gauge(server, "scratch_bytes") == unfetched["nbytes"]
     pixels.dump(tmp_path / "again.h5")  # it is refused, and retried until the link has made room
@@ -234,7 +223,7 @@ def test_scratch_space_has_a_limit_and_exports_that_are_not_read_give_it_up(serv
     ):
         with pytest.raises(replayserve.TooLarge, match="max_scratch_bytes"):
             call()
-    eventually(lambda: not scratch_folders(server))
+    eventually(lambda: not server.scratch_folders())
 
 
 def test_a_read_token_is_refused_before_a_frames_arrays_are_looked_at(serve):
@@ -295,7 +284,7 @@ def test_connections_that_are_all_busy_refuse_the_next_by_name(serve, start):
         while not done.wait(0.01):
             upload.sendall(bytes(1000))
 
-    eventually(lambda: scratch_folders(server))
+    eventually(lambda: server.scratch_folders())
     with ThreadPoolExecutor() as pool:
         pool.submit(keep_sending)
         answers = server.http("GET", "/v1/datasets"), server.http("GET", "/healthz")
