@@ -14,6 +14,16 @@ export const empty = (title, ...advice) => h("div.state", {}, h("strong", {}, ti
 export const button = (label, onclick, properties) =>
   h("button", { type: "button", onclick, ...properties }, label);
 
+/** A link that calls `follow` in place of going to `href`, unless it is opened in a new tab or window. */
+export function handledLink(href, text, follow) {
+  function onclick(event) {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    follow();
+  }
+  return h("a", { href, onclick }, text);
+}
+
 /** If the server was only out of reach, `retry` is called as soon as it answers again. */
 export function failure(error, retry) {
   if (retry && error.problem?.code === "fingerprint_mismatch") return empty("The dataset has been replaced");

@@ -4,7 +4,7 @@ import { linkWith, replaceParameters } from "../address.js";
 import { fill, h } from "../dom.js";
 import * as format from "../format.js";
 import { episodeViewer } from "../player/viewer.js";
-import { card } from "../widgets.js";
+import { card, handledLink } from "../widgets.js";
 import { filterControls } from "./filters.js";
 import { episodeList } from "./list.js";
 
@@ -68,15 +68,12 @@ export function episodeBrowser(dataset, curation) {
     target.addEventListener("keydown", act, { signal: dataset.signal });
   }
 
-  function linkTo({ episode, step }, text) {
-    function onclick(event) {
-      if (event.ctrlKey || event.metaKey || event.shiftKey) return; // a new tab or window
-      event.preventDefault(); // the link's own address would drop what is chosen
+  /** Going to the link's own address would drop what is chosen. */
+  const linkTo = ({ episode, step }, text) =>
+    handledLink(linkWith({ episode, step }, []), text, () => {
       curation.choose({ episode, step }, true);
       reveal();
-    }
-    return h("a", { href: linkWith({ episode, step }, []), onclick }, text);
-  }
+    });
 
   const element = card(
     "Episodes",

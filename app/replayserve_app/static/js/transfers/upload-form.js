@@ -7,7 +7,7 @@ import * as format from "../format.js";
 import { openNotice } from "./notices.js";
 import { readerOptions } from "./reader-options.js";
 import { upload } from "./sending.js";
-import { button, failure } from "../widgets.js";
+import { button, failure, handledLink } from "../widgets.js";
 
 const NAME_RULE =
   "A name starts with a letter or digit, and has up to 128 letters, digits, '.', '_' and '-'.";
@@ -111,13 +111,10 @@ export function showUploadForm(server, file) {
   }
 
   function announce(info) {
-    const onclick = (event) => {
-      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-      event.preventDefault();
+    const link = handledLink(`#/datasets/${info.name}`, info.name, () => {
       notice.close();
       visit(info.name);
-    };
-    const link = h("a", { href: `#/datasets/${info.name}`, onclick }, info.name);
+    });
     const episodes = format.counted(info.total_episodes, "episode");
     const warnings = format.counted(info.warnings.length, "warning");
     endNotice("", [`${file.name} was stored as `, link, `, with ${episodes} and ${warnings}.`]);
